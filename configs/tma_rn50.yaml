@@ -1,0 +1,4 @@
+model:
+  class_path: TMA
+  init_args:
+    backbone: RN50

@@ -1,0 +1,4 @@
+model:
+  class_path: TMA
+  init_args:
+    backbone: ViT-B-16

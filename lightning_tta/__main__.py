@@ -1,0 +1,3 @@
+from lightning_tta.cli import main
+
+main()

@@ -1,0 +1,85 @@
+"""The `test` command."""
+
+from pathlib import Path
+from typing import Any
+
+from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+
+from lightning_tta.cli.parser import Parser
+from lightning_tta.data import Benchmark
+from lightning_tta.errors import InputError
+from lightning_tta.evaluation import Evaluation
+from lightning_tta.evaluation.folder import new_folder
+from lightning_tta.methods import Method
+
+TRAINER_DEFAULTS = {"devices": 1, "logger": False, "enable_checkpointing": False, "enable_model_summary": False}
+SUMMARY = {
+    "accuracy": "Accuracy",
+    "zero_shot_accuracy": "Zero-shot control",
+    "pooled_accuracy": "Pooled views, unadapted",
+    "top5_accuracy": "Top-5 accuracy",
+    "mean_class_accuracy": "Mean per class",
+    "calibration_error": "Calibration error",
+    "encode_seconds": "Encoding (s)",
+    "adapt_seconds": "Adapting (s)",
+    "peak_memory_mb": "Peak memory (MB)",
+    "peak_gpu_memory_mb": "Peak GPU memory (MB)",
+}
+
+
+class TestCommand(LightningCLI):
+    def __init__(self, args: list[str]) -> None:
+        super().__init__(
+            Method,
+            Benchmark,
+            subclass_mode_model=True,
+            subclass_mode_data=True,
+            trainer_defaults=TRAINER_DEFAULTS,
+            seed_everything_default=0,
+            parser_class=Parser,
+            parser_kwargs={"prog": "python -m lightning_tta test", "description": "Evaluate a method on a benchmark."},
+            save_config_callback=None,
+            auto_configure_optimizers=False,
+            load_from_checkpoint_support=False,
+            args=args,
+            run=False,
+        )
+
+    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        parser.add_argument("--output", type=str | None, help="The run's folder; by default a new one under runs/.")
+        parser.set_defaults({"data": {"class_path": "lightning_tta.data.digits.Digits"}})
+
+    def parse_arguments(self, parser: Any, args: Any) -> None:
+        self.config = parser.parse_command_line(args)
+
+    def _set_seed(self) -> None:
+        try:
+            super()._set_seed()
+        except ValueError as error:
+            raise InputError(f"--seed_everything: {error}.") from error
+
+    def instantiate_trainer(self, **kwargs: Any) -> Any:
+        try:
+            return super().instantiate_trainer(**kwargs)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"--trainer: {error}") from error
+
+    def evaluate(self) -> Evaluation:
+        output = self.config.output or new_folder(type(self.model).__name__, type(self.datamodule).__name__)
+        evaluation = Evaluation(output)
+        self.trainer.callbacks.append(evaluation)  # type: ignore[attr-defined]
+        self.trainer.test(self.model, datamodule=self.datamodule, verbose=False)
+        return evaluation
+
+
+def main(args: list[str]) -> None:
+    command = TestCommand(args)
+    evaluation = command.evaluate()
+    if command.trainer.is_global_zero:
+        print(summary(evaluation.results, evaluation.output))
+
+
+def summary(results: dict[str, Any], output: Path | None) -> str:
+    title = f"{results['method']} with {results['backbone']} on {results['benchmark']}, {results['samples']:,} samples"
+    lines = [f"  {label:26}{results[name]:9.2f}" for name, label in SUMMARY.items() if name in results]
+    return "\n".join([title, *lines, f"Saved in {output}"])

@@ -1,0 +1,1 @@
+"""CLIP's encoders, and the store that keeps what they computed."""

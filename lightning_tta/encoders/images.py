@@ -1,0 +1,109 @@
+"""Image features for a stream of samples: from the store where it has them, otherwise encoded in batches."""
+
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import astuple, dataclass, replace
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+from torchvision.transforms.v2.functional import pil_to_tensor
+
+from lightning_tta.data.base import ImageBenchmark
+from lightning_tta.data.views import Recipe, random_views
+from lightning_tta.encoders.digests import content_digests
+from lightning_tta.encoders.encoder import Encoder, from_bytes
+from lightning_tta.encoders.store import key_of
+from lightning_tta.encoders.towers import Towers
+
+CHUNK_VIEWS = 32  # at least this many views are looked up together
+
+
+@dataclass(frozen=True)
+class Decoded:
+    """What the views of one sample are made from, as uint8."""
+
+    path: str
+    plain: Tensor
+    original: Tensor | None  # kept only if there are random views to cut from it
+
+
+def decode(image: Image.Image, path: str, towers: Towers, recipe: Recipe) -> Decoded:
+    return Decoded(path, towers.plain_view(image), pil_to_tensor(image) if recipe.count > 1 else None)
+
+
+def standardised_views(samples: list[Decoded], towers: Towers, recipe: Recipe) -> Tensor:
+    """The encoder's input, on its device: samples × views × 3 × height × width."""
+    plain = towers.pixels.standardise(torch.stack([sample.plain for sample in samples]).to(towers.device))
+    if recipe.count == 1:
+        return plain[:, None]
+    views = plain.new_empty(len(samples), recipe.count, *plain.shape[1:])
+    views[:, 0] = plain
+    for number, sample in enumerate(samples):
+        assert sample.original is not None
+        views[number, 1:] = random_views(sample.original.to(towers.device), sample.path, recipe, towers.pixels)
+    return views
+
+
+def stored_dtype(recipe: Recipe) -> torch.dtype:
+    return torch.float32 if recipe.count == 1 else torch.float16
+
+
+@torch.no_grad()
+def encode_samples(samples: list[Decoded], encoder: Encoder, recipe: Recipe) -> Tensor:
+    """Unit features at the precision that the store keeps: samples × views × D."""
+    views = standardised_views(samples, encoder.towers, recipe).flatten(0, 1)
+    features = torch.cat([encoder.towers.encode_images(batch) for batch in views.split(encoder.batch_size)])
+    encoder.encoded_images += len(views)
+    return features.view(len(samples), recipe.count, -1).to(stored_dtype(recipe))
+
+
+def chunk_size(encoder: Encoder, recipe: Recipe) -> int:
+    return max(max(encoder.batch_size, CHUNK_VIEWS) // recipe.count, 1)
+
+
+def image_features(
+    benchmark: ImageBenchmark, chunks: Iterable[np.ndarray], encoder: Encoder, recipe: Recipe, width: int
+) -> Iterator[Tensor]:
+    """For each chunk of rows, its features on the CPU: rows × views × width. The next chunk is decoded meanwhile."""
+    listing, dtype = benchmark.listing, stored_dtype(recipe)
+    value_bytes = recipe.count * width * dtype.itemsize
+    # The count is left out, so that fewer views are read from the start of more.
+    views = astuple(replace(recipe, count=0)) if recipe.count > 1 else "plain"
+    with (
+        encoder.store.shelf("digests", listing.task.benchmark) as digests,
+        encoder.store.shelf("images", encoder.identity, listing.task.benchmark, benchmark.reading, views) as shelf,
+        ThreadPoolExecutor(benchmark.workers) as pool,
+    ):
+
+        def load(row: int, towers: Towers) -> Decoded:
+            return decode(benchmark.image(row), listing.paths[row], towers, recipe)
+
+        def begin(rows: np.ndarray) -> list[tuple[bytes, bytes | Future[Decoded]]]:
+            keys = content_digests([benchmark.source(row) for row in rows], digests, pool.map)
+            if recipe.count > 1:
+                keys = [key_of(digest, listing.paths[row]) for digest, row in zip(keys, rows, strict=True)]
+            stored = [(shelf.get(key) or b"")[:value_bytes] for key in keys]
+            return [
+                (key, value if len(value) == value_bytes else pool.submit(load, row, encoder.towers))
+                for row, key, value in zip(rows, keys, stored, strict=True)
+            ]
+
+        def finish(entries: list[tuple[bytes, bytes | Future[Decoded]]]) -> Tensor:
+            pending = {key: entry.result() for key, entry in entries if isinstance(entry, Future)}
+            values = {key: entry for key, entry in entries if isinstance(entry, bytes)}
+            if pending:
+                encoded = encoder.as_bytes(encode_samples(list(pending.values()), encoder, recipe))
+                shelf.put(zip(pending, encoded, strict=True))
+                values.update(zip(pending, encoded, strict=True))
+            return from_bytes([values[key] for key, _ in entries], dtype).view(len(entries), recipe.count, width)
+
+        current = None
+        for rows in chunks:
+            following = begin(rows)
+            if current:
+                yield finish(current)
+            current = following
+        if current:
+            yield finish(current)

@@ -1,0 +1,177 @@
+"""The callback that feeds a method, and alone sees the labels."""
+
+import os
+import signal
+import sys
+import threading
+import time
+import warnings
+from pathlib import Path
+from typing import Any, cast
+
+import torch
+from lightning.pytorch import Callback, LightningModule, Trainer
+from tqdm.auto import tqdm
+
+from lightning_tta.data import Benchmark
+from lightning_tta.errors import InputError, log, require
+from lightning_tta.evaluation.folder import RunFolder
+from lightning_tta.evaluation.ranks import Ranks
+from lightning_tta.evaluation.records import Columns, summarise
+from lightning_tta.evaluation.run import Run
+from lightning_tta.evaluation.stream import Stream
+from lightning_tta.methods import Method
+
+RECORD_SECONDS, MAX_PENDING_STEPS = 0.25, 128  # recording each step would cost more than most steps
+CHECKPOINT_SECONDS = 10.0
+CHECKPOINT_SHARE = 0.05  # of a run's time, at most
+
+
+class Evaluation(Callback):
+    """Every method installs one. Pass your own to the Trainer to have a run folder, or to read `results` afterwards.
+
+    Args:
+        output: The run's folder. An unfinished run that it holds is resumed.
+    """
+
+    def __init__(self, output: str | Path | None = None) -> None:
+        self.output = None if output is None else Path(output).expanduser()
+        self.results: dict[str, Any] = {}  # as in results.json
+        self.predictions: dict[str, Any] = {}  # as in predictions.csv, by column
+        self._folder: RunFolder | None = None
+        self._bar: Any = None
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        benchmark = _checked_benchmark(trainer, stage)
+        method = cast(Method, pl_module)
+        # Tensors made in inference mode cannot take part in a gradient, even under enable_grad.
+        trainer.test_loop.inference_mode = False
+        # Lightning's bar cannot show a running metric under `test`, nor count the samples of all devices.
+        if lightning_bar := trainer.progress_bar_callback:
+            lightning_bar.disable()
+        self.results, self.predictions = {}, {}
+        self._ranks = ranks = Ranks(trainer.global_rank, trainer.world_size)
+        seed = int(os.environ.get("PL_GLOBAL_SEED", 0))
+
+        # The first rank goes first: it alone reports bad input, and the others find its downloads and prompts.
+        start = self._begin(method, benchmark, trainer, seed) if ranks.rank == 0 else None
+        seed, progress = cast(tuple[int, dict[str, Any]], ranks.exchange(start)[0])
+        if ranks.rank > 0:
+            self.run = Run(method, benchmark, trainer.strategy.root_device, seed)
+            self.run.start()
+        run = self.run
+        run.resume(progress)
+        benchmark.loader = Stream(benchmark, run.rows[run.records.done :], method, ranks, run.clock)
+
+    def _begin(self, method: Method, benchmark: Benchmark, trainer: Trainer, seed: int) -> tuple[int, dict[str, Any]]:
+        self.run = run = Run(method, benchmark, trainer.strategy.root_device, seed)
+        self._folder = None if self.output is None else RunFolder(self.output)
+        if self._folder:
+            self._folder.require_unfinished()
+        for note in run.notes():
+            log.warning(note)
+        run.start()
+        return seed, self._folder.claim(run.identity(), run.config()) if self._folder else {}
+
+    def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if threading.current_thread() is threading.main_thread():
+            # Lightning's handler exits with status 0, and hangs if the signal reaches only some ranks.
+            signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+        self._pending: list[dict[str, torch.Tensor]] = []
+        self._steps, self._steps_per_record = 0, 1
+        self._recorded_at = time.perf_counter()
+        self._checkpoint_due = self._recorded_at + CHECKPOINT_SECONDS
+        run = self.run
+        for logger in trainer.loggers:
+            logger.log_hyperparams(run.description())
+        title = f"{type(run.method).__name__} on {run.name}"
+        hidden = trainer.progress_bar_callback is None or not trainer.is_global_zero
+        interval = 0.1 if sys.stderr.isatty() else 10  # a log file keeps every redrawn line
+        self._bar = tqdm(
+            desc=title, total=len(run.rows), initial=run.records.done, disable=hidden, mininterval=interval, smoothing=0
+        )
+
+    def on_test_batch_start(self, *_: Any, **__: Any) -> None:
+        self._step_began = time.perf_counter()
+
+    def on_test_batch_end(
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, *_: Any, **__: Any
+    ) -> None:
+        self.run.clock.adapted_since(self._step_began)
+        if outputs is not None:
+            self._pending.append(outputs)
+        self._steps += 1
+        if self._steps >= self._steps_per_record:
+            self._record(trainer)
+
+    def _record(self, trainer: Trainer) -> None:
+        """Turn the pending steps of all ranks into records, so that the records are always a prefix of the stream."""
+        run = self.run
+        run.clock.finish_adapting()
+        now = time.perf_counter()
+        fitting = int(self._steps * RECORD_SECONDS / (now - self._recorded_at))
+        mine = self._summarise_pending(), max(1, min(fitting, 2 * self._steps, MAX_PENDING_STEPS))
+        shards = self._ranks.exchange(mine) if run.method.episodic else [mine]
+        run.records.extend([columns for columns, _ in shards])
+        self._pending, self._steps, self._steps_per_record, self._recorded_at = [], 0, shards[0][1], now
+
+        accuracy, control = run.records.running_accuracy()
+        self._bar.set_postfix_str(f"accuracy {accuracy:.2f}, zero-shot {control:.2f}", refresh=False)
+        self._bar.update(run.records.done - self._bar.n)
+        for logger in trainer.loggers:
+            logger.log_metrics({"running_accuracy": accuracy, "running_zero_shot": control}, run.records.done)
+        if self._folder and now >= self._checkpoint_due and run.records.done < len(run.rows):
+            self._folder.save_progress(run.progress())
+            self._checkpoint_due = now + max(CHECKPOINT_SECONDS, (time.perf_counter() - now) / CHECKPOINT_SHARE)
+
+    def _summarise_pending(self) -> Columns:
+        if not self._pending:
+            return {}
+        logits, control = (torch.stack([step[name] for step in self._pending]) for name in ("logits", "control"))
+        shape = tuple(logits.shape[1:])
+        require(shape == control.shape[2:], f"`adapt` must return one logit for each class, not the shape {shape}.")
+        return {name: values.cpu().numpy() for name, values in summarise(logits.detach().float(), control).items()}
+
+    def on_test_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        run = self.run
+        if self._steps:
+            self._record(trainer)
+        self._bar.close()
+        if run.records.done != len(run.rows):  # Lightning takes a stray StopIteration for the stream's end
+            raise RuntimeError(f"The run stopped after {run.records.done} of {len(run.rows)} samples.")
+
+        metrics, encoder = run.metrics(), run.method.encoder
+        images, texts = map(
+            sum, zip(*self._ranks.exchange((encoder.encoded_images, encoder.encoded_texts)), strict=True)
+        )
+        work = {"encoded_images": images, "encoded_texts": texts, "devices": self._ranks.count}
+        self.results, self.predictions = {**metrics, **work, **run.description()}, run.predictions()
+        if self._folder:
+            self._folder.finish(self.results, self.predictions)
+            self._folder.release()
+        # Every rank holds all the records, so there is nothing left to reduce.
+        with warnings.catch_warnings(action="ignore"):
+            pl_module.log_dict({name: float(value) for name, value in metrics.items()}, batch_size=1)
+
+    def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
+        if self._bar is not None:
+            self._bar.close()
+        if self._folder:
+            self._folder.release()
+        if trainer.strategy.launcher and trainer.is_global_zero:
+            trainer.strategy.launcher.kill(signal.SIGKILL)  # the other ranks would wait for this one
+
+
+def _checked_benchmark(trainer: Trainer, stage: str) -> Benchmark:
+    benchmark = trainer.datamodule  # type: ignore[attr-defined]
+    if stage != "test" or not isinstance(benchmark, Benchmark):
+        raise InputError("A method runs as Trainer().test(method, benchmark), with one of lightning_tta's benchmarks.")
+    require(
+        trainer.limit_test_batches == 1.0 and isinstance(trainer.limit_test_batches, float),
+        "The trainer's batch limits and fast_dev_run would cut the run short. Use --data.limit.",
+    )
+    require(
+        trainer.precision == "32-true",
+        "Adaptation is always in float32. Drop --trainer.precision; --model.precision sets the encoders'.",
+    )
+    return benchmark

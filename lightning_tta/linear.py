@@ -1,0 +1,33 @@
+"""A faster float32 `linear` on the CPU."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+
+MIN_ROWS = 128  # with fewer, reordering the weights costs more than it saves
+HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`x @ weight.T + bias`. As a 1 × 1 convolution it runs in oneDNN, which unlike MKL uses AVX-512 on AMD too."""
+    rows, (outputs, inputs) = x.shape[:-1].numel(), weight.shape
+    suits = HAS_ONEDNN and x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+    if not suits or rows < MIN_ROWS:
+        return functional.linear(x, weight, bias)
+    image = x.reshape(1, rows, 1, inputs).permute(0, 3, 1, 2)  # channels last, without a copy
+    kernel = weight.reshape(outputs, 1, 1, inputs).permute(0, 3, 1, 2)
+    result = torch.mkldnn_convolution(image, kernel, bias, (0, 0), (1, 1), (1, 1), 1)
+    return result.permute(0, 2, 3, 1).reshape(*x.shape[:-1], outputs)
+
+
+class FastLinear(TorchFunctionMode):
+    """Within this context, every linear layer of any model uses `linear`."""
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        return (linear if func is functional.linear and not kwargs else func)(*args, **(kwargs or {}))

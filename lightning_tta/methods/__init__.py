@@ -1,0 +1,8 @@
+"""Test-time adaptation methods. Each is a LightningModule that adapts to one sample in `test_step`."""
+
+from lightning_tta.methods.a2memory import A2Memory
+from lightning_tta.methods.alignment import IMA, TMA
+from lightning_tta.methods.base import Method
+from lightning_tta.methods.zero_shot import ZeroShot
+
+__all__ = ["IMA", "TMA", "A2Memory", "Method", "ZeroShot"]
