@@ -12,6 +12,10 @@ from lightning_tta.errors import InputError, suggestion
 
 COMMANDS = {
     "test": "Evaluate a method on a benchmark.",
+    "predict": "Label a folder of images, given the class names.",
+    "compare": "Run methods × benchmarks × backbones × seeds, and write the tables and plots.",
+    "sweep": "Run a W&B sweep file locally, with no account or server.",
+    "attributes": "Write an attribute bank for a list of classes with a language model.",
 }
 USAGE = "usage: python -m lightning_tta COMMAND [--help] [options]\n\n" + "\n".join(
     f"  {name:12}{summary}" for name, summary in COMMANDS.items()

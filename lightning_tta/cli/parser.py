@@ -10,11 +10,13 @@ from typing import Any, NoReturn
 
 from jsonargparse import Namespace, set_parsing_settings
 from lightning.pytorch.cli import LightningArgumentParser
+from omegaconf.errors import OmegaConfBaseException
 
 from lightning_tta import data, methods
 from lightning_tta.errors import InputError, log, suggestion
 from lightning_tta.methods.base import ENCODER_OPTIONS
 
+PROGRAM = "python -m lightning_tta"
 CONFIG_OPTIONS = ("-c", "--config")
 MODEL_OPTIONS = ("--model", "--model.class_path")
 CHOICES = {"model": methods, "data": data}
@@ -28,12 +30,17 @@ class Parser(LightningArgumentParser):
         super().__init__(*args, **{"parser_mode": "omegaconf+", **kwargs})
 
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
-        raise InputError(_plain_message(message, self.prog)) from ex
+        # The parser of a class's arguments is nested in the command's, which words the message.
+        nested = not self.prog.startswith(PROGRAM)
+        raise InputError(message if nested else _plain_message(message, self.prog)) from ex
 
     def parse_command_line(self, args: list[str]) -> Namespace:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="jsonargparse")
-            return self.parse_args(self._without_inheritance(args))
+            try:
+                return self.parse_args(self._without_inheritance(args))
+            except (OmegaConfBaseException, UnicodeDecodeError) as error:
+                raise InputError(f"Cannot read a config: {error}. Mend it, and save it as UTF-8.") from error
 
     def _without_inheritance(self, args: list[str]) -> list[str]:
         """On a change of class jsonargparse keeps every value whose name both classes have, such as `lr`."""
@@ -50,31 +57,42 @@ class Parser(LightningArgumentParser):
         return args
 
     def _model_of(self, args: list[str]) -> Namespace | None:
-        with suppress(InputError):  # no model yet, or a fault that the whole command line will show again
+        with suppress(InputError, OmegaConfBaseException):  # no model yet, or a fault that will show again
             return self.parse_args([arg for arg in args if not arg.startswith("--print_config")]).model
         return None
 
 
 def _report_dropped(class_path: str, values: dict[str, Any]) -> None:
-    method = locate(class_path)
-    assert isinstance(method, type)
+    method: Any = locate(class_path)
     defaults = {k: v.default for base in method.__mro__[::-1] for k, v in signature(base.__init__).parameters.items()}
     dropped = [f"{name}={value}" for name, value in values.items() if value != defaults.get(name)]
     if dropped:
         log.warning(f"The method changed, so {method.__name__}'s {', '.join(dropped)} no longer applies.")
 
 
+def cause_of(message: str) -> str:
+    """jsonargparse reports a fault once for each level and each alternative type. Keep the innermost of the first."""
+    flat = " ".join(message.split())
+    flat = re.sub(r"Does not validate against any of the Union subtypes Subtypes: .*? Errors: - ", "", flat)
+    cause = re.split(r" - Expected a <class 'NoneType'>| Given value type: ", flat)[0]
+    return re.sub(r"<class '(?:\w+\.)*(\w+)'>", r"\1", cause).replace("typing.Literal", "choice from ").rstrip(".")
+
+
 def _plain_message(message: str, program: str) -> str:
-    """jsonargparse nests its messages over many lines. Give the usual mistakes a remedy."""
-    message = " ".join(message.split())
-    group = next((name for name in CHOICES if f'"{name}"' in message or f"'{name}'" in message), None)
-    if group and (unknown := re.search(r"Expected a dot import path string: (\S+)", message)):
-        known = [name for name in CHOICES[group].__all__ if _is_choice(getattr(CHOICES[group], name))]
+    """One line, with a remedy for the usual mistakes."""
+    cause = cause_of(message)
+    key = r'Parser key "([^"]+)": '
+    option = ".".join(re.findall(key, cause))
+    cause = re.sub(r"^- Expected a path but .*? - ", "", re.sub(key, "", cause))
+    group = option.partition(".")[0]
+    if cause.endswith(("required: model", "Method is abstract")):
+        return "No method was chosen. Give --model=NAME or --config FILE, before the method's options."
+    if group not in CHOICES:
+        return f"{f'--{option}: ' if option else ''}{cause}. See `{program} --help`."
+    if unknown := re.search(r"Expected a dot import path string: (\S+)", cause):
+        known = [name for name, candidate in vars(CHOICES[group]).items() if _is_choice(candidate)]
         return f"Unknown {group} {unknown[1]!r}.{suggestion(unknown[1], known)} Choose from {', '.join(known)}."
-    if group == "model" and "required" in message and "init_args" not in message:
-        return "No method was chosen. Give --model=NAME or --config FILE first."
-    remedy = f"--{group}.help=NAME" if group else "--help"
-    return f"{message.rstrip('.')}. See `{program} {remedy}`."
+    return f"--{option}: {cause}. Options follow --{group}=NAME; `{program} --{group}.help=NAME` lists them."
 
 
 def _is_choice(candidate: Any) -> bool:

@@ -5,7 +5,7 @@ from typing import Any
 
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
-from lightning_tta.cli.parser import Parser
+from lightning_tta.cli.parser import PROGRAM, Parser, cause_of
 from lightning_tta.data import Benchmark
 from lightning_tta.errors import InputError
 from lightning_tta.evaluation import Evaluation
@@ -37,7 +37,7 @@ class TestCommand(LightningCLI):
             trainer_defaults=TRAINER_DEFAULTS,
             seed_everything_default=0,
             parser_class=Parser,
-            parser_kwargs={"prog": "python -m lightning_tta test", "description": "Evaluate a method on a benchmark."},
+            parser_kwargs={"prog": f"{PROGRAM} test", "description": "Evaluate a method on a benchmark."},
             save_config_callback=None,
             auto_configure_optimizers=False,
             load_from_checkpoint_support=False,
@@ -58,11 +58,11 @@ class TestCommand(LightningCLI):
         except ValueError as error:
             raise InputError(f"--seed_everything: {error}.") from error
 
-    def instantiate_trainer(self, **kwargs: Any) -> Any:
+    def instantiate_classes(self) -> None:
         try:
-            return super().instantiate_trainer(**kwargs)
-        except (TypeError, ValueError) as error:
-            raise InputError(f"--trainer: {error}") from error
+            super().instantiate_classes()
+        except (TypeError, ValueError) as error:  # a constructor's refusal, wrapped by jsonargparse
+            raise InputError(f"{cause_of(str(error))}.") from error
 
     def evaluate(self) -> Evaluation:
         output = self.config.output or new_folder(type(self.model).__name__, type(self.datamodule).__name__)

@@ -9,6 +9,8 @@ from lightning_tta.data.base import ImageBenchmark, Listing, Task
 from lightning_tta.errors import InputError, require
 from lightning_tta.files import read_json
 
+__all__ = ["Caltech101", "EuroSAT"]
+
 
 class _CoOpSplit(ImageBenchmark):
     home: ClassVar[str]

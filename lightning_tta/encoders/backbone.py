@@ -11,7 +11,6 @@ import torch
 from huggingface_hub import try_to_load_from_cache
 from open_clip.constants import HF_CONFIG_NAME, HF_SAFE_WEIGHTS_NAME
 from open_clip.pretrained import download_pretrained, download_pretrained_from_hf
-from torch import nn
 
 from lightning_tta.errors import InputError, require, suggestion
 
@@ -49,7 +48,7 @@ class Backbone:
     def preprocessing(self) -> dict[str, Any]:
         return _preprocessing(self.source)
 
-    def load(self) -> nn.Module:
+    def load(self) -> Any:
         weights = str(self.files[0]) if self.source else None
         try:
             # Building draws random weights, and a warm run, which builds nothing, must leave the same generator.

@@ -29,7 +29,7 @@ QUICK_GELU_SLOPE = 1.702
 class Towers:
     def __init__(self, backbone: Backbone, device: torch.device, dtype: torch.dtype) -> None:
         self.backbone, self.device, self.dtype = backbone, device, dtype
-        self.model: Any = backbone.load()
+        self.model = backbone.load()
         _fold_quick_gelu(self.model)
         if isinstance(self.model.visual, ModifiedResNet):
             _fold_batch_norms(self.model.visual)
@@ -37,7 +37,7 @@ class Towers:
 
         config = PreprocessCfg(**open_clip.get_model_preprocess_cfg(self.model))
         self._resize = Compose(image_transform_v2(config, is_train=False).transforms[:-2])  # less the float steps
-        mean, std = (255 * torch.tensor(levels, device=device).view(3, 1, 1) for levels in (config.mean, config.std))
+        mean, std = (255.0 * torch.tensor(levels, device=device).view(3, 1, 1) for levels in (config.mean, config.std))
         self.pixels = Pixels(config.input_size[1:], mean, std)
 
     @cached_property
@@ -119,7 +119,7 @@ def _first_token_through(block: Any, tokens: Tensor) -> Tensor:
     return (first + block.ls_2(block.mlp(block.ln_2(first))))[:, 0]
 
 
-def _fold_quick_gelu(model: nn.Module) -> None:
+def _fold_quick_gelu(model: Any) -> None:
     """x·σ(1.702x) = SiLU(1.702x)/1.702, so three passes over the widest activations become one, in place."""
     for block in model.modules():
         if type(block) is ResidualAttentionBlock and isinstance(block.mlp.gelu, QuickGELU):

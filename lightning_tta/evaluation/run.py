@@ -77,7 +77,7 @@ class Run:
             "encoder": method.encoder.identity,
             "prompts": key_of(method.prompts.sentences, None if context is None else context.tolist()),
             "samples": key_of(listing.paths, listing.labels.tolist(), self.rows.tolist()),
-            "features": hashlib.sha256(stored).digest(),
+            "features": hashlib.sha256(np.frombuffer(stored, np.uint8).data).digest(),
         }
         described = {"model": type(method).__name__, "data": self.name, "seed": self.seed, **settings, **options}
         return {name: str(value) for name, value in described.items()} | {

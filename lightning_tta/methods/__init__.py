@@ -3,6 +3,7 @@
 from lightning_tta.methods.a2memory import A2Memory
 from lightning_tta.methods.alignment import IMA, TMA
 from lightning_tta.methods.base import Method
+from lightning_tta.methods.encoder_baselines import *
+from lightning_tta.methods.episodic_baselines import *
+from lightning_tta.methods.online_baselines import *
 from lightning_tta.methods.zero_shot import ZeroShot
-
-__all__ = ["IMA", "TMA", "A2Memory", "Method", "ZeroShot"]

@@ -69,6 +69,11 @@ class Alignment(Method):
         return super().prepare(text)
 
     def adapt(self, features: Tensor, logits: Tensor) -> Tensor:
+        plain, matrix = features[:1], self.learn(features, logits)
+        return self.scale * self.cosines(plain, linear(self.mapped_side(plain), matrix))[0]
+
+    def learn(self, features: Tensor, logits: Tensor) -> Tensor:
+        """One episode's W: D × D"""
         views, loss = self.objective(features, logits)
         vectors = self.mapped_side(views)
         matrix, optimiser = self.identity, AdamW(self.settings.lr, self.settings.weight_decay)
@@ -77,8 +82,7 @@ class Alignment(Method):
             with torch.enable_grad():
                 (gradient,) = torch.autograd.grad(loss(self.scale * self.cosines(views, mapped)), mapped)
             matrix = optimiser.step(matrix, gradient.T @ vectors)  # the chain rule through Wx
-        plain = features[:1]
-        return self.scale * self.cosines(plain, linear(self.mapped_side(plain), matrix))[0]
+        return matrix
 
     def objective(self, features: Tensor, logits: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
         """The views that take part, and the loss of their logits. Both are fixed by the zero-shot logits."""

@@ -1,0 +1,1 @@
+"""Baselines that run or alter an encoder while they adapt."""

@@ -1,0 +1,1 @@
+"""Baselines that forget after each sample and need only features."""

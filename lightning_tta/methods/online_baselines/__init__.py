@@ -1,0 +1,1 @@
+"""Baselines that carry state along the stream and need only features."""
