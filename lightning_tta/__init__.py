@@ -1,5 +1,6 @@
 """Test-time adaptation of CLIP on PyTorch Lightning."""
 
+from lightning_tta.classifier import Classifier
 from lightning_tta.data import *
 from lightning_tta.errors import InputError
 from lightning_tta.evaluation import Evaluation

@@ -3,7 +3,8 @@
 import json
 import re
 import warnings
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from inspect import isabstract, signature
 from pydoc import locate
 from typing import Any, NoReturn
@@ -58,7 +59,9 @@ class Parser(LightningArgumentParser):
 
     def _model_of(self, args: list[str]) -> Namespace | None:
         with suppress(InputError, OmegaConfBaseException):  # no model yet, or a fault that will show again
-            return self.parse_args([arg for arg in args if not arg.startswith("--print_config")]).model
+            return self.parse_args(
+                [arg for arg in args if not arg.startswith("--print_config")], _skip_validation=True
+            ).get("model")
         return None
 
 
@@ -68,6 +71,15 @@ def _report_dropped(class_path: str, values: dict[str, Any]) -> None:
     dropped = [f"{name}={value}" for name, value in values.items() if value != defaults.get(name)]
     if dropped:
         log.warning(f"The method changed, so {method.__name__}'s {', '.join(dropped)} no longer applies.")
+
+
+@contextmanager
+def instantiating() -> Iterator[None]:
+    """Unwraps a constructor's refusal from jsonargparse's report."""
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{cause_of(str(error))}.") from error
 
 
 def cause_of(message: str) -> str:

@@ -5,10 +5,11 @@ from typing import Any
 
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
-from lightning_tta.cli.parser import PROGRAM, Parser, cause_of
+from lightning_tta.cli.parser import PROGRAM, Parser, instantiating
 from lightning_tta.data import Benchmark
 from lightning_tta.errors import InputError
 from lightning_tta.evaluation import Evaluation
+from lightning_tta.evaluation.exports import Export
 from lightning_tta.evaluation.folder import new_folder
 from lightning_tta.methods import Method
 
@@ -47,6 +48,8 @@ class TestCommand(LightningCLI):
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         parser.add_argument("--output", type=str | None, help="The run's folder; by default a new one under runs/.")
+        parser.add_argument("--save", type=list[Export], default=[], help="What else to write in the run's folder.")
+        parser.add_argument("--state", type=str | None, help="A saved state for an online method to start from.")
         parser.set_defaults({"data": {"class_path": "lightning_tta.data.digits.Digits"}})
 
     def parse_arguments(self, parser: Any, args: Any) -> None:
@@ -59,14 +62,12 @@ class TestCommand(LightningCLI):
             raise InputError(f"--seed_everything: {error}.") from error
 
     def instantiate_classes(self) -> None:
-        try:
+        with instantiating():
             super().instantiate_classes()
-        except (TypeError, ValueError) as error:  # a constructor's refusal, wrapped by jsonargparse
-            raise InputError(f"{cause_of(str(error))}.") from error
 
     def evaluate(self) -> Evaluation:
         output = self.config.output or new_folder(type(self.model).__name__, type(self.datamodule).__name__)
-        evaluation = Evaluation(output)
+        evaluation = Evaluation(output, self.config.save, self.config.state)
         self.trainer.callbacks.append(evaluation)  # type: ignore[attr-defined]
         self.trainer.test(self.model, datamodule=self.datamodule, verbose=False)
         return evaluation
@@ -82,4 +83,7 @@ def main(args: list[str]) -> None:
 def summary(results: dict[str, Any], output: Path | None) -> str:
     title = f"{results['method']} with {results['backbone']} on {results['benchmark']}, {results['samples']:,} samples"
     lines = [f"  {label:26}{results[name]:9.2f}" for name, label in SUMMARY.items() if name in results]
+    for number, part in enumerate(results.get("parts", [])):
+        name = f"{number} {part['data'].get('corruption') or part['benchmark']}"
+        lines.append(f"  Part {name:21}{part['accuracy']:9.2f}  (zero-shot {part['zero_shot_accuracy']:.2f})")
     return "\n".join([title, *lines, f"Saved in {output}"])

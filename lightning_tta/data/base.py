@@ -1,19 +1,21 @@
 """What every benchmark is: a list of labelled samples, and an order to stream them in."""
 
+import math
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Any, get_args
 
 import numpy as np
 import torch
 from lightning.pytorch import LightningDataModule
 from PIL import Image
 
-from lightning_tta.data.images import read_image
+from lightning_tta.data.images import as_in_papers, read_image
+from lightning_tta.data.orders import Order, arrange, fixed_subset, long_tailed, some_classes
 from lightning_tta.errors import InputError, require
 
 
@@ -24,6 +26,7 @@ class Task:
     classnames: list[str]
     benchmark: str | None = None  # selects the bank, the templates and the published settings
     stored_views: int | None = None  # how many views there are, where they cannot be drawn afresh
+    origins: "list[tuple[Task, int]] | None" = None  # in a chain, each class's own task and its number there
 
 
 @dataclass(frozen=True)
@@ -38,17 +41,32 @@ class Listing:
 
 
 class Benchmark(LightningDataModule, ABC):
-    def __init__(self, limit: int | None = None, order: Literal["shuffled", "file"] = "shuffled") -> None:
+    reset = False  # whether a method starts afresh with each of the parts
+
+    def __init__(
+        self,
+        limit: int | None = None,
+        order: Order = "shuffled",
+        concentration: float = 0.1,
+        present_classes: int | list[int] | None = None,
+        imbalance: float = 1.0,
+    ) -> None:
         """
         Args:
             limit: Use a random subset of this size, the same for every seed.
-            order: The stream's order. `shuffled` is drawn from `--seed_everything`.
+            order: The stream's order. All but `file` are drawn from --seed_everything.
+            concentration: Of the dirichlet order: the smaller, the more a class's samples come together.
+            present_classes: Stream only these classes, or this many drawn from the seed. The method is still given all.
+            imbalance: Thin the classes into a long tail, with the rarest keeping one sample in this many.
         """
         super().__init__()
         self.save_hyperparameters(logger=False)
         require(limit is None or limit >= 1, f"limit must be at least 1, not {limit}.")
-        require(order in ("shuffled", "file"), f"order must be shuffled or file, not {order!r}.")
-        self.limit, self.order = limit, order
+        require(order in get_args(Order), f"order must be one of {get_args(Order)}, not {order!r}.")
+        require(0 < concentration < math.inf, f"concentration must be above 0, not {concentration}.")
+        require(1 <= imbalance < math.inf, f"imbalance must be 1 or more, not {imbalance}.")
+        self.limit, self.order, self.concentration = limit, order, concentration
+        self.present_classes, self.imbalance = present_classes, imbalance
         self.loader: Iterable[Any] | None = None
 
     @abstractmethod
@@ -59,16 +77,40 @@ class Benchmark(LightningDataModule, ABC):
     def listing(self) -> Listing:
         return self.list_samples()
 
+    @property
+    def title(self) -> str:
+        return self.listing.task.benchmark or type(self).__name__
+
     def rows(self, views: int) -> np.ndarray:
         """The rows to stream, in file order, for a method that takes this many views."""
         return fixed_subset(np.arange(len(self.listing.paths)), self.limit)
 
     def stream(self, views: int, seed: int) -> np.ndarray:
         """The rows in the order in which a method meets them."""
-        rows = self.rows(views)
-        if self.order == "file":
-            return rows
-        return rows[torch.randperm(len(rows), generator=torch.Generator().manual_seed(seed)).numpy()]
+        rows, labels = self.rows(views), self.listing.labels
+        if (present := self.present_classes) is not None:
+            occurring = np.unique(labels[rows])
+            drawn = isinstance(present, int) and 1 <= present <= len(occurring)
+            require(
+                drawn or (not isinstance(present, int) and present and np.isin(present, occurring).all()),
+                f"present_classes must be a count up to {len(occurring)}, or numbers of classes that have samples.",
+            )
+            kept = some_classes(occurring, present, seed) if isinstance(present, int) else present
+            rows = rows[np.isin(labels[rows], kept)]
+        if self.imbalance > 1:
+            rows = rows[long_tailed(labels[rows], self.imbalance, seed)]
+        return rows[arrange(labels[rows], self.order, self.concentration, seed)]
+
+    @property
+    def parts(self) -> list["Benchmark"]:
+        """The benchmarks whose rows, one after another, are this one's."""
+        return [self]
+
+    def part_starts(self) -> np.ndarray:
+        return np.cumsum([0, *(len(part.listing.paths) for part in self.parts[:-1])])
+
+    def part_of(self, rows: np.ndarray) -> np.ndarray:
+        return self.part_starts().searchsorted(rows, side="right") - 1
 
     def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
         return batch  # features arrive on the device, a chunk at a time
@@ -81,7 +123,7 @@ class Benchmark(LightningDataModule, ABC):
 
 
 class ImageBenchmark(Benchmark):
-    reading: ClassVar[str] = "papers"  # names how `image` decodes a file, for the feature store's key
+    to_rgb = staticmethod(as_in_papers)
 
     def __init__(self, workers: int | None = None, **kwargs: Any) -> None:
         """
@@ -97,12 +139,4 @@ class ImageBenchmark(Benchmark):
         return self.listing.folder / self.listing.paths[row]
 
     def image(self, row: int) -> Image.Image:
-        return read_image(self.source(row))
-
-
-def fixed_subset(rows: np.ndarray, size: int | None) -> np.ndarray:
-    """A random subset, in the given order. A smaller one lies within a larger one, so it reuses stored features."""
-    if size is None:
-        return rows
-    # RandomState's stream is frozen across NumPy releases.
-    return rows[np.sort(np.random.RandomState(0).permutation(len(rows))[:size])]
+        return read_image(self.source(row), self.to_rgb)

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from lightning_tta.data.base import ImageBenchmark, Listing, Task, fixed_subset
+from lightning_tta.data.base import ImageBenchmark, Listing, Task
+from lightning_tta.data.orders import fixed_subset
 from lightning_tta.errors import require
 
 CLASSNAMES = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]

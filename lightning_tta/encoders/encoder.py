@@ -37,12 +37,17 @@ class Encoder:
         return Towers(self.backbone, self.device, getattr(torch, self.precision))
 
     @cached_property
-    def identity(self) -> bytes:
-        """A digest of all that makes this encoder's features what they are."""
+    def model_identity(self) -> bytes:
+        """A digest of the weights, the architecture and the preprocessing."""
         with self.store.shelf("digests", "weights") as memory:
             files = content_digests(self.backbone.files, memory)
         architecture = self.backbone.architecture if self.backbone.source else None  # otherwise among the files
-        return key_of(files, architecture, self.backbone.preprocessing, self.precision)
+        return key_of(files, architecture, self.backbone.preprocessing)
+
+    @cached_property
+    def identity(self) -> bytes:
+        """A digest of all that makes this encoder's features what they are."""
+        return key_of(self.model_identity, self.precision)
 
     @cached_property
     def scale(self) -> float:

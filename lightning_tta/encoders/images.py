@@ -16,6 +16,7 @@ from lightning_tta.encoders.digests import content_digests
 from lightning_tta.encoders.encoder import Encoder, from_bytes
 from lightning_tta.encoders.store import key_of
 from lightning_tta.encoders.towers import Towers
+from lightning_tta.errors import InputError
 
 CHUNK_VIEWS = 32  # at least this many views are looked up together
 
@@ -27,6 +28,9 @@ class Decoded:
     path: str
     plain: Tensor
     original: Tensor | None  # kept only if there are random views to cut from it
+
+
+Entries = list[tuple[bytes, bytes | Future[Decoded | InputError]]]  # a key, with its stored value or its image
 
 
 def decode(image: Image.Image, path: str, towers: Towers, recipe: Recipe) -> Decoded:
@@ -65,22 +69,27 @@ def chunk_size(encoder: Encoder, recipe: Recipe) -> int:
 
 def image_features(
     benchmark: ImageBenchmark, chunks: Iterable[np.ndarray], encoder: Encoder, recipe: Recipe, width: int
-) -> Iterator[Tensor]:
-    """For each chunk of rows, its features on the CPU: rows × views × width. The next chunk is decoded meanwhile."""
+) -> Iterator[Tensor | InputError]:
+    """Each row's features on the CPU (views × width), or why it is unreadable. The next chunk is decoded meanwhile."""
     listing, dtype = benchmark.listing, stored_dtype(recipe)
     value_bytes = recipe.count * width * dtype.itemsize
     # The count is left out, so that fewer views are read from the start of more.
     views = astuple(replace(recipe, count=0)) if recipe.count > 1 else "plain"
     with (
         encoder.store.shelf("digests", listing.task.benchmark) as digests,
-        encoder.store.shelf("images", encoder.identity, listing.task.benchmark, benchmark.reading, views) as shelf,
+        encoder.store.shelf(
+            "images", encoder.identity, listing.task.benchmark, benchmark.to_rgb.__name__, views
+        ) as shelf,
         ThreadPoolExecutor(benchmark.workers) as pool,
     ):
 
-        def load(row: int, towers: Towers) -> Decoded:
-            return decode(benchmark.image(row), listing.paths[row], towers, recipe)
+        def load(row: int, towers: Towers) -> Decoded | InputError:
+            try:
+                return decode(benchmark.image(row), listing.paths[row], towers, recipe)
+            except InputError as error:
+                return error
 
-        def begin(rows: np.ndarray) -> list[tuple[bytes, bytes | Future[Decoded]]]:
+        def begin(rows: np.ndarray) -> Entries:
             keys = content_digests([benchmark.source(row) for row in rows], digests, pool.map)
             if recipe.count > 1:
                 keys = [key_of(digest, listing.paths[row]) for digest, row in zip(keys, rows, strict=True)]
@@ -90,20 +99,19 @@ def image_features(
                 for row, key, value in zip(rows, keys, stored, strict=True)
             ]
 
-        def finish(entries: list[tuple[bytes, bytes | Future[Decoded]]]) -> Tensor:
-            pending = {key: entry.result() for key, entry in entries if isinstance(entry, Future)}
-            values = {key: entry for key, entry in entries if isinstance(entry, bytes)}
-            if pending:
+        def finish(entries: Entries) -> Iterator[Tensor | InputError]:
+            loaded = [(key, entry.result() if isinstance(entry, Future) else entry) for key, entry in entries]
+            values = {key: entry for key, entry in loaded if isinstance(entry, bytes)}
+            if pending := {key: entry for key, entry in loaded if isinstance(entry, Decoded)}:
                 encoded = encoder.as_bytes(encode_samples(list(pending.values()), encoder, recipe))
                 shelf.put(zip(pending, encoded, strict=True))
                 values.update(zip(pending, encoded, strict=True))
-            return from_bytes([values[key] for key, _ in entries], dtype).view(len(entries), recipe.count, width)
+            for key, entry in loaded:
+                yield entry if isinstance(entry, InputError) else from_bytes([values[key]], dtype).view(-1, width)
 
-        current = None
+        current: Entries = []
         for rows in chunks:
             following = begin(rows)
-            if current:
-                yield finish(current)
+            yield from finish(current)
             current = following
-        if current:
-            yield finish(current)
+        yield from finish(current)

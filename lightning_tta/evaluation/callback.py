@@ -6,6 +6,7 @@ import sys
 import threading
 import time
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, cast
 
@@ -15,10 +16,12 @@ from tqdm.auto import tqdm
 
 from lightning_tta.data import Benchmark
 from lightning_tta.errors import InputError, log, require
+from lightning_tta.evaluation.exports import EXPORT_FILES, Export, export
 from lightning_tta.evaluation.folder import RunFolder
 from lightning_tta.evaluation.ranks import Ranks
 from lightning_tta.evaluation.records import Columns, summarise
 from lightning_tta.evaluation.run import Run
+from lightning_tta.evaluation.state import require_state
 from lightning_tta.evaluation.stream import Stream
 from lightning_tta.methods import Method
 
@@ -32,9 +35,16 @@ class Evaluation(Callback):
 
     Args:
         output: The run's folder. An unfinished run that it holds is resumed.
+        save: What else to write there: probabilities, features, state.
+        state: A saved state for an online method to start from.
     """
 
-    def __init__(self, output: str | Path | None = None) -> None:
+    def __init__(
+        self, output: str | Path | None = None, save: Sequence[Export] = (), state: str | Path | None = None
+    ) -> None:
+        require(set(save) <= set(EXPORT_FILES), f"save takes a list from {list(EXPORT_FILES)}, not {save}.")
+        require(output or not save, "Give an output folder to save in.")
+        self.save, self.state = list(save), None if state is None else Path(state).expanduser()
         self.output = None if output is None else Path(output).expanduser()
         self.results: dict[str, Any] = {}  # as in results.json
         self.predictions: dict[str, Any] = {}  # as in predictions.csv, by column
@@ -57,21 +67,29 @@ class Evaluation(Callback):
         start = self._begin(method, benchmark, trainer, seed) if ranks.rank == 0 else None
         seed, progress = cast(tuple[int, dict[str, Any]], ranks.exchange(start)[0])
         if ranks.rank > 0:
-            self.run = Run(method, benchmark, trainer.strategy.root_device, seed)
+            self.run = Run(method, benchmark, trainer.strategy.root_device, seed, self.state)
             self.run.start()
         run = self.run
         run.resume(progress)
         benchmark.loader = Stream(benchmark, run.rows[run.records.done :], method, ranks, run.clock)
 
     def _begin(self, method: Method, benchmark: Benchmark, trainer: Trainer, seed: int) -> tuple[int, dict[str, Any]]:
-        self.run = run = Run(method, benchmark, trainer.strategy.root_device, seed)
-        self._folder = None if self.output is None else RunFolder(self.output)
+        self.run = run = Run(method, benchmark, trainer.strategy.root_device, seed, self.state)
+        self._folder = (
+            None if self.output is None else RunFolder(self.output, [EXPORT_FILES[what] for what in self.save])
+        )
         if self._folder:
             self._folder.require_unfinished()
         for note in run.notes():
             log.warning(note)
         run.start()
-        return seed, self._folder.claim(run.identity(), run.config()) if self._folder else {}
+        if "state" in self.save:
+            require_state(method)
+        if not self._folder:
+            return seed, {}
+        identity = run.identity() | {"saving probabilities": str("probabilities" in self.save)}
+        config = run.config() | {"save": self.save, "state": self.state and str(self.state)}
+        return seed, self._folder.claim(identity, config)
 
     def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if threading.current_thread() is threading.main_thread():
@@ -84,7 +102,7 @@ class Evaluation(Callback):
         run = self.run
         for logger in trainer.loggers:
             logger.log_hyperparams(run.description())
-        title = f"{type(run.method).__name__} on {run.name}"
+        title = f"{type(run.method).__name__} on {run.benchmark.title}"
         hidden = trainer.progress_bar_callback is None or not trainer.is_global_zero
         interval = 0.1 if sys.stderr.isatty() else 10  # a log file keeps every redrawn line
         self._bar = tqdm(
@@ -92,6 +110,9 @@ class Evaluation(Callback):
         )
 
     def on_test_batch_start(self, *_: Any, **__: Any) -> None:
+        run = self.run
+        if run.records.done + self._steps in run.resets:
+            run.restart()
         self._step_began = time.perf_counter()
 
     def on_test_batch_end(
@@ -130,7 +151,9 @@ class Evaluation(Callback):
         logits, control = (torch.stack([step[name] for step in self._pending]) for name in ("logits", "control"))
         shape = tuple(logits.shape[1:])
         require(shape == control.shape[2:], f"`adapt` must return one logit for each class, not the shape {shape}.")
-        return {name: values.cpu().numpy() for name, values in summarise(logits.detach().float(), control).items()}
+        logits = logits.detach().float()
+        kept = {"probabilities": logits.softmax(dim=1)} if "probabilities" in self.save else {}
+        return {name: values.cpu().numpy() for name, values in (summarise(logits, control) | kept).items()}
 
     def on_test_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         run = self.run
@@ -145,8 +168,10 @@ class Evaluation(Callback):
             sum, zip(*self._ranks.exchange((encoder.encoded_images, encoder.encoded_texts)), strict=True)
         )
         work = {"encoded_images": images, "encoded_texts": texts, "devices": self._ranks.count}
-        self.results, self.predictions = {**metrics, **work, **run.description()}, run.predictions()
+        self.results, self.predictions = {**metrics, **work, **run.by_part(), **run.description()}, run.predictions()
         if self._folder:
+            for what in self.save:
+                export(what, run, self._folder.path)
             self._folder.finish(self.results, self.predictions)
             self._folder.release()
         # Every rank holds all the records, so there is nothing left to reduce.

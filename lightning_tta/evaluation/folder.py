@@ -14,6 +14,7 @@ from filelock import FileLock, Timeout
 
 from lightning_tta.encoders.store import key_of
 from lightning_tta.errors import InputError, require
+from lightning_tta.evaluation.state import first_difference
 from lightning_tta.files import read_tensors, replacing, spreadsheet_text, write_tensors, write_text
 from lightning_tta.version import __version__
 
@@ -24,15 +25,15 @@ ELSEWHERE = "Choose another --output."
 
 
 class RunFolder:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, exports: list[str]) -> None:
+        self.path, self.exports = path, exports
         self._lock = FileLock(path / ".lock", timeout=0)
 
     def require_unfinished(self) -> None:
         require(not self.path.is_file(), f"{self.path} is a file, not a folder. {ELSEWHERE}")
         require(not (self.path / RESULTS).exists(), f"{self.path} already holds a finished run. {ELSEWHERE}")
         if not (self.path / CHECKPOINT).exists():
-            taken = [name for name in (CONFIG, PREDICTIONS) if (self.path / name).exists()]
+            taken = [name for name in (CONFIG, PREDICTIONS, *self.exports) if (self.path / name).exists()]
             require(not taken, f"{self.path} already holds {' and '.join(taken)}, which would be lost. {ELSEWHERE}")
 
     def claim(self, identity: dict[str, Any], config: dict[str, Any]) -> dict[str, Any]:
@@ -64,17 +65,17 @@ class RunFolder:
 
     def _stored_progress(self) -> dict[str, Any]:
         checkpoint = read_tensors(self.path / CHECKPOINT, FORMAT_VERSION)
-        before, now = checkpoint["identity"], self._identity
-        changed = [name for name in before | now if before.get(name) != now.get(name)]
-        if changed:
-            difference = f"{changed[0]} was {before.get(changed[0])} and is now {now.get(changed[0])}"
+        if difference := first_difference(checkpoint["identity"], self._identity):
             remedy = "Repeat its command to resume it, or choose another --output."
             raise InputError(f"{self.path} holds another, unfinished run: {difference}. {remedy}")
         return checkpoint["progress"]
 
 
 def write_csv(path: Path, columns: dict[str, list[Any]]) -> None:
-    with replacing(path) as temporary, temporary.open("w", encoding="utf-8", errors="replace", newline="") as file:
+    with (
+        replacing(path) as temporary,
+        temporary.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
+    ):
         writer = csv.writer(file)
         writer.writerow(columns)
         for row in zip(*columns.values(), strict=True):

@@ -9,6 +9,7 @@ from lightning_tta.errors import require
 from lightning_tta.methods.functional import confident_views, entropy
 
 CALIBRATION_BINS = 20  # as C-TPT reports it
+ALL = slice(None)
 Columns = dict[str, np.ndarray]
 
 
@@ -60,10 +61,10 @@ class Records:
         method, control = (100 * correct / max(self.done, 1) for correct in self._correct.values())
         return method, control
 
-    def metrics(self, classes: int) -> dict[str, float]:
+    def metrics(self, classes: int, rows: np.ndarray | slice = ALL) -> dict[str, float]:
         """All in percent."""
-        labels = torch.as_tensor(self.labels)
-        columns = {name: torch.from_numpy(values) for name, values in self.columns.items()}
+        labels = torch.as_tensor(self.labels[rows])
+        columns = {name: torch.from_numpy(values[rows]) for name, values in self.columns.items()}
         predictions = columns["prediction"]
 
         def accuracy(guesses: Tensor) -> Tensor:

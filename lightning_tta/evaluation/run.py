@@ -2,12 +2,11 @@
 
 import hashlib
 import json
-from types import SimpleNamespace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from lightning.fabric.utilities import move_data_to_device
 
 from lightning_tta.data import Benchmark, Features
 from lightning_tta.encoders.store import key_of
@@ -15,7 +14,8 @@ from lightning_tta.errors import require
 from lightning_tta.evaluation.costs import Clock, peak_memory
 from lightning_tta.evaluation.folder import FORMAT_VERSION, versions
 from lightning_tta.evaluation.records import Records
-from lightning_tta.methods.base import SPEED_OPTIONS, Method
+from lightning_tta.evaluation.state import identity_of, load_state, restore, state_of
+from lightning_tta.methods import Method
 
 CSV_COLUMNS = (
     "prediction",
@@ -29,35 +29,45 @@ PLACE_OPTIONS = ("root", "workers")  # a benchmark's options that do not make it
 
 
 class Run:
-    def __init__(self, method: Method, benchmark: Benchmark, device: torch.device, seed: int) -> None:
+    def __init__(
+        self, method: Method, benchmark: Benchmark, device: torch.device, seed: int, state: Path | None = None
+    ) -> None:
         """Make every check that is quick."""
-        self.method, self.benchmark, self.seed = method, benchmark, seed
+        self.method, self.benchmark, self.seed, self.state = method, benchmark, seed, state
         self.listing = benchmark.listing
         method.configure(self.listing.task, device, seed)
-        if isinstance(benchmark, Features) and (made_with := benchmark.file.backbone):
+        self._feature_files = [part for part in benchmark.parts if isinstance(part, Features)]
+        for part in self._feature_files:
             require(
-                method.backbone.is_called(made_with),
-                f"{benchmark.root} was made with {made_with}, not {method.backbone.name}. Change --model.backbone.",
+                not part.file.backbone or method.backbone.is_called(part.file.backbone),
+                f"{part.root} was made with {part.file.backbone}, not {method.backbone.name}. Change --model.backbone.",
             )
         self.rows = benchmark.stream(method.recipe.count, seed)
+        self.owners = benchmark.part_of(self.rows)
+        self.resets = set((np.flatnonzero(np.diff(self.owners)) + 1).tolist() if benchmark.reset else [])
         self.records = Records(self.listing.labels[self.rows])
         self.clock = Clock(device)
-        self.name = self.listing.task.benchmark or type(benchmark).__name__
 
     def start(self) -> None:
         with self.clock.encoding(), torch.no_grad():
             self.method.start()
-        if isinstance(self.benchmark, Features):
-            held, needed = self.benchmark.file.features.shape[-1], self.method.prototypes.shape[-1]
-            widths = (
-                f"{self.benchmark.root} has features of width {held}, and {self.method.backbone.name}'s have {needed}"
-            )
+        if self.state:
+            load_state(self.method, self.state)
+        for part in self._feature_files:
+            held, needed = part.file.features.shape[-1], self.method.prototypes.shape[-1]
+            widths = f"{part.root} has features of width {held}, and {self.method.backbone.name}'s have {needed}"
             require(held == needed, f"{widths}. Set --model.backbone to the one that made them.")
+
+    def restart(self) -> None:
+        self.method.restart()
+        if self.state:
+            load_state(self.method, self.state)
 
     def notes(self) -> list[str]:
         whole = len(self.listing.paths)
         subset = [f"This is a subset: {len(self.rows):,} of {whole:,} samples."] if len(self.rows) < whole else []
-        return [*self.listing.notes, *subset, *self.method.notes]
+        adapted = [f"The method starts from the adapted state in {self.state}."] if self.state else []
+        return [*self.listing.notes, *subset, *self.method.notes, *adapted]
 
     def config(self) -> dict[str, Any]:
         """What the `test` command needs to repeat the run."""
@@ -67,34 +77,35 @@ class Run:
             "data": _class_config(self.benchmark),
         }
 
-    def identity(self) -> dict[str, Any]:
+    def identity(self) -> dict[str, str]:
         """All that decides the predictions, for telling whether an unfinished run is this one."""
-        method, listing, context = self.method, self.listing, self.method.prompts.context
-        settings = {f"model.{k}": v for k, v in vars(method.settings).items() if k not in SPEED_OPTIONS}
-        options = {f"data.{k}": v for k, v in self.benchmark.hparams.items() if k not in PLACE_OPTIONS}
-        stored = np.ascontiguousarray(self.benchmark.file.features) if isinstance(self.benchmark, Features) else b""
-        digests = {
-            "encoder": method.encoder.identity,
-            "prompts": key_of(method.prompts.sentences, None if context is None else context.tolist()),
-            "samples": key_of(listing.paths, listing.labels.tolist(), self.rows.tolist()),
-            "features": hashlib.sha256(np.frombuffer(stored, np.uint8).data).digest(),
-        }
-        described = {"model": type(method).__name__, "data": self.name, "seed": self.seed, **settings, **options}
-        return {name: str(value) for name, value in described.items()} | {
-            f"the digest of the {name}": digest[:8].hex() for name, digest in digests.items()
+        listing, stored = self.listing, hashlib.sha256(self.state.read_bytes() if self.state else b"")
+        for part in self._feature_files:
+            stored.update(np.ascontiguousarray(part.file.features).data)
+        return {
+            "data": self.benchmark.title,
+            **{
+                f"data.{name}": str(value)
+                for name, value in self.benchmark.hparams.items()
+                if name not in PLACE_OPTIONS
+            },
+            **identity_of(self.method),
+            "model.precision": self.method.encoder.precision,
+            "seed_everything": str(self.seed),
+            "the digest of the samples": key_of(listing.paths, listing.labels.tolist(), self.rows.tolist())[:8].hex(),
+            "the digest of the features and starting state": stored.digest()[:8].hex(),
         }
 
     def progress(self) -> dict[str, Any]:
         # Copies, since torch would save a slice with all of its storage.
         columns = {name: torch.tensor(values) for name, values in self.records.filled().items()}
-        state = move_data_to_device(vars(self.method.state), torch.device("cpu"))
-        return {"columns": columns, "state": state, "seconds": self.clock.seconds}
+        return {"columns": columns, "state": state_of(self.method), "seconds": self.clock.seconds}
 
     def resume(self, progress: dict[str, Any]) -> None:
         # An online method that keeps its state elsewhere can only be brought to this point by going there again.
         if progress and (self.method.episodic or progress["state"]):
             self.records.extend([{name: values.numpy() for name, values in progress["columns"].items()}])
-            self.method.state = SimpleNamespace(**move_data_to_device(progress["state"], self.clock.device))
+            restore(self.method, progress["state"])
             for name, seconds in progress["seconds"].items():
                 self.clock.seconds[name] += seconds
 
@@ -102,13 +113,22 @@ class Run:
         measured = self.records.metrics(len(self.listing.task.classnames))
         return {**measured, "samples": len(self.rows), **self.clock.seconds, **peak_memory(self.clock.device)}
 
+    def by_part(self) -> dict[str, Any]:
+        """The metrics of each part of a chain."""
+        classes, parts = len(self.listing.task.classnames), []
+        for number, part in enumerate(self.benchmark.parts if len(self.benchmark.parts) > 1 else []):
+            own = self.owners == number
+            described = {"benchmark": part.title, "data": dict(part.hparams), "samples": int(own.sum())}
+            parts.append(described | self.records.metrics(classes, own))
+        return {"parts": parts} if parts else {}
+
     def description(self) -> dict[str, Any]:
         method, device = self.method, self.clock.device
         return {
             "format_version": FORMAT_VERSION,
             "method": type(method).__name__,
             "backbone": method.backbone.name,
-            "benchmark": self.name,
+            "benchmark": self.benchmark.title,
             "seed": self.seed,
             "notes": self.notes(),
             "settings": vars(method.settings)
@@ -126,6 +146,7 @@ class Run:
             "path": [self.listing.paths[row] for row in self.rows],
             "label": self.records.labels,
             **{name: columns[name] for name in CSV_COLUMNS if name in columns},
+            **({"part": self.owners} if len(self.benchmark.parts) > 1 else {}),
         }
 
 

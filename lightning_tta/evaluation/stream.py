@@ -1,20 +1,20 @@
 """The features of a stream's samples, one sample at a time, on the method's device."""
 
 import math
-from collections.abc import Generator, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing
-from itertools import zip_longest
+from itertools import islice, zip_longest
 
 import numpy as np
+import torch
 from torch import Tensor
 
-from lightning_tta.data import Benchmark, Features, ImageBenchmark
-from lightning_tta.encoders.images import chunk_size, image_features
+from lightning_tta.data import Benchmark
+from lightning_tta.errors import InputError
 from lightning_tta.evaluation.costs import Clock
+from lightning_tta.evaluation.inputs import samples_at_once, stream_inputs
 from lightning_tta.evaluation.ranks import Ranks
 from lightning_tta.methods import Method
-
-STORED_CHUNK_VIEWS = 1024
 
 
 class Stream:
@@ -33,27 +33,22 @@ class Stream:
 
     def __iter__(self) -> Iterator[Tensor | None]:
         shard = self.rows[self.ranks.rank :: self.ranks.count]
-        size = self._chunk_size()
-        with closing(self._features(shard, size)) as chunks:
+        size = samples_at_once(self.method, self.benchmark)
+        with closing(stream_inputs(self.method, self.benchmark, shard)) as inputs:
             for _ in range(0, self.longest_shard, size):
                 with self.clock.encoding():
-                    chunk = next(chunks, None)
+                    chunk = stacked(islice(inputs, size))
                     parts = [chunk] if self.method.episodic else self.ranks.exchange(chunk)
                     samples = [part.to(self.clock.device).float().unbind() for part in parts if part is not None]
                 yield from (sample for turn in zip_longest(*samples) for sample in turn if sample is not None)
         if self.method.episodic and len(shard) < self.longest_shard:
             yield None  # every rank takes as many steps, so that they meet at the same ones
 
-    def _chunk_size(self) -> int:
-        if isinstance(self.benchmark, Features):
-            return max(STORED_CHUNK_VIEWS // self.method.recipe.count, 1)
-        return chunk_size(self.method.encoder, self.method.recipe)
 
-    def _features(self, rows: np.ndarray, size: int) -> Generator[Tensor, None, None]:
-        method, benchmark = self.method, self.benchmark
-        chunks = (rows[start : start + size] for start in range(0, len(rows), size))
-        if isinstance(benchmark, Features):
-            yield from (benchmark.take(chunk, method.recipe.count) for chunk in chunks)
-        else:
-            assert isinstance(benchmark, ImageBenchmark)
-            yield from image_features(benchmark, chunks, method.encoder, method.recipe, method.prototypes.shape[1])
+def stacked(inputs: Iterable[Tensor | InputError]) -> Tensor | None:
+    samples = []
+    for sample in inputs:
+        if isinstance(sample, InputError):
+            raise sample
+        samples.append(sample)
+    return torch.stack(samples) if samples else None

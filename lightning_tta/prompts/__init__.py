@@ -1,6 +1,7 @@
 """From class names and the `prompts` option to the sentences that stand for each class."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from torch import Tensor
@@ -26,6 +27,8 @@ class Prompts:
 
 def find_prompts(choice: str, task: Task, attributes: int = DEFAULT_ATTRIBUTES) -> Prompts:
     """The prompts that `choice` names. A shipped bank gives its first `attributes` sentences."""
+    if task.origins:
+        return for_each_origin(task, lambda origin: find_prompts(choice, origin, attributes))
     names = task.classnames
     named = {
         "photo": templates.PHOTO,
@@ -49,3 +52,12 @@ def find_prompts(choice: str, task: Task, attributes: int = DEFAULT_ATTRIBUTES) 
         return Prompts(templates.fill(lines, names))
     context = read_context(path)
     return Prompts(templates.fill(["X " * len(context) + "{}."], names), context=context)
+
+
+def for_each_origin(task: Task, prompts_of: Callable[[Task], Prompts]) -> Prompts:
+    """In a chain, each class has the prompts that it has in the first part that holds it."""
+    assert task.origins
+    found = {key: prompts_of(origin) for key, origin in {id(origin): origin for origin, _ in task.origins}.items()}
+    notes = list(dict.fromkeys(note for prompts in found.values() for note in prompts.notes))
+    sentences = [found[id(origin)].sentences[row] for origin, row in task.origins]
+    return replace(next(iter(found.values())), sentences=sentences, notes=notes)

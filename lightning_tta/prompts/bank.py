@@ -1,16 +1,15 @@
 """Attribute banks: for each class, one sentence on each of a list of shared attributes."""
 
 import json
-import unicodedata
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from lightning_tta.data.classnames import comparable
 from lightning_tta.data.names import IMAGENET_FAMILY
 from lightning_tta.errors import InputError, require
 from lightning_tta.files import read_json, write_text
-from lightning_tta.prompts.templates import readable
 
 FORMAT_VERSION = 1
 SHIPPED = Path(__file__).with_name("banks")
@@ -71,19 +70,15 @@ def descriptions_for(classnames: list[str], path: Path) -> list[list[str]]:
     bank = read_bank(path)
     rows_by_name = defaultdict(list)
     for row, name in enumerate(bank.classnames):
-        rows_by_name[_plain(name)].append(row)
-    missing = [name for name in classnames if _plain(name) not in rows_by_name]
+        rows_by_name[comparable(name)].append(row)
+    missing = [name for name in classnames if comparable(name) not in rows_by_name]
     require(not missing, f"{path} lacks {len(missing)} of the classes: {missing[:5]}. Add them, or use other prompts.")
 
     chosen = [-1]
     for name in classnames:
-        rows = rows_by_name[_plain(name)]
+        rows = rows_by_name[comparable(name)]
         # Label order tells namesakes apart, in the whole list and in any subset of it.
         later = [row for row in rows if row > chosen[-1]] if len(rows) > 1 else rows
         require(later, f"{path} has several classes called {name!r}. List the classes in the bank's order.")
         chosen.append(later[0])
     return [bank.descriptions[row] for row in chosen[1:]]
-
-
-def _plain(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", readable(name)).casefold().split())

@@ -2,6 +2,8 @@
 
 from open_clip.zero_shot_metadata import OPENAI_IMAGENET_TEMPLATES, SIMPLE_IMAGENET_TEMPLATES
 
+from lightning_tta.data.classnames import readable
+
 PHOTO = ["a photo of a {}."]
 ENSEMBLE = [template("{}") for template in OPENAI_IMAGENET_TEMPLATES]
 SEVEN = [template("{}") for template in SIMPLE_IMAGENET_TEMPLATES]
@@ -40,10 +42,6 @@ GENERIC_ATTRIBUTES = [
     "a photo showing the outline of a {}.",
     "a photo of a {} among the things that often surround it.",
 ]
-
-
-def readable(classname: str) -> str:
-    return classname.replace("_", " ")
 
 
 def fill(templates: list[str], classnames: list[str]) -> list[list[str]]:
