@@ -3,6 +3,8 @@
 from collections.abc import Generator
 
 import numpy as np
+import open_clip
+import torch
 from PIL import Image
 from torch import Tensor
 
@@ -22,7 +24,9 @@ def samples_at_once(method: Method, benchmark: Benchmark) -> int:
 
 
 def stream_inputs(method: Method, benchmark: Benchmark, rows: np.ndarray) -> Inputs:
-    return stream_features(method, benchmark, rows)
+    if not method.extra_encoders:
+        return stream_features(method, benchmark, rows)
+    return _side_by_side(method, benchmark, rows)
 
 
 def stream_features(method: Method, benchmark: Benchmark, rows: np.ndarray) -> Inputs:
@@ -37,8 +41,24 @@ def stream_features(method: Method, benchmark: Benchmark, rows: np.ndarray) -> I
 
 def image_input(method: Method, image: Image.Image, name: str) -> Tensor:
     """For one RGB image, whose views are drawn from `name`."""
-    sample = decode(image, name, method.encoder.towers, method.recipe)
-    return encode_samples([sample], method.encoder, method.recipe)[0]
+    encoders, recipe = [method.encoder, *method.extra_encoders], method.recipe
+    features = [encode_samples([decode(image, name, each.towers, recipe)], each, recipe)[0] for each in encoders]
+    return torch.cat(features, dim=-1)
+
+
+def _side_by_side(method: Method, benchmark: Benchmark, rows: np.ndarray) -> Inputs:
+    """The features of the main encoder, then those of each extra one."""
+    encoders = [method.encoder, *method.extra_encoders]
+    widths = [open_clip.get_model_config(each.backbone.architecture)["embed_dim"] for each in encoders]
+    for part, chunks in _chunks_by_part(method, benchmark, rows):
+        assert isinstance(part, ImageBenchmark)
+        streams = [
+            image_features(part, chunks, each, method.recipe, width)
+            for each, width in zip(encoders, widths, strict=True)
+        ]
+        for sample in zip(*streams, strict=True):
+            errors = [each for each in sample if isinstance(each, InputError)]
+            yield errors[0] if errors else torch.cat(sample, dim=-1)
 
 
 def _chunks_by_part(method: Method, benchmark: Benchmark, rows: np.ndarray) -> list[tuple[Benchmark, list[np.ndarray]]]:

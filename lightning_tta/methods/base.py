@@ -118,7 +118,18 @@ class Method(LightningModule, ABC):
         folder = default_folder() if settings.store is True else Path(settings.store) if settings.store else None
         store = Store(folder, settings.store_gb * 1e9)
         self.encoder = Encoder(self.backbone, store, device, settings.precision, settings.batch_size)
+        self.extra_encoders = list[Encoder]()  # their features follow the main encoder's, on the last axis
         self.to(device)
+
+    def encoder_for(self, backbone: str, pretrained: str | None = None) -> Encoder:
+        """Another model for `extra_encoders`, with this run's store, device and precision."""
+        self._require_images("encodes the images with a second model")
+        main, found = self.encoder, find_backbone(backbone, pretrained)
+        return Encoder(found, main.store, main.device, self.settings.precision, self.settings.batch_size)
+
+    def _require_images(self, reason: str) -> None:
+        refusal = f"{type(self).__name__} {reason}, so it cannot run on a features file"
+        require(self.task.stored_views is None, f"{refusal}. Give --data a benchmark of images.")
 
     @property
     def recipe(self) -> Recipe:
@@ -143,7 +154,7 @@ class Method(LightningModule, ABC):
     def test_step(self, features: Tensor | None) -> dict[str, Tensor] | None:
         if features is None:  # this device's shard is a sample shorter than the others
             return None
-        control = self.zero_shot(features)
+        control = self.zero_shot(features[:, : self.prototypes.shape[1]] if self.extra_encoders else features)
         return {"logits": self.adapt(features, control.clone()), "control": control}
 
     def configure_callbacks(self) -> list[Callback]:
