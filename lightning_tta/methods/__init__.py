@@ -6,4 +6,5 @@ from lightning_tta.methods.base import Method
 from lightning_tta.methods.encoder_baselines import *
 from lightning_tta.methods.episodic_baselines import *
 from lightning_tta.methods.online_baselines import *
+from lightning_tta.methods.rehearsal import Rehearsal
 from lightning_tta.methods.zero_shot import ZeroShot

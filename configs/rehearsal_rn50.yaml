@@ -1,0 +1,4 @@
+model:
+  class_path: Rehearsal
+  init_args:
+    backbone: RN50
