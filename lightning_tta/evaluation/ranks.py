@@ -18,5 +18,11 @@ class Ranks:
         if self.count == 1:
             return [value]
         values: list[Any] = [None] * self.count
-        distributed.all_gather_object(values, value)
+        try:
+            distributed.all_gather_object(values, value)
+        except RuntimeError as error:
+            remedy = "Repeat the command with the same --output to resume."
+            raise ConnectionError(
+                f"Rank {self.rank} lost the run's other processes ({error!s:.200}). {remedy}"
+            ) from error
         return values
