@@ -15,6 +15,7 @@ COMMANDS = {
     "predict": "Label a folder of images, given the class names.",
     "compare": "Run methods × benchmarks × backbones × seeds, and write the tables and plots.",
     "sweep": "Run a W&B sweep file locally, with no account or server.",
+    "report": "Plot finished runs, as files and in one HTML page.",
     "attributes": "Write an attribute bank for a list of classes with a language model.",
 }
 USAGE = "usage: python -m lightning_tta COMMAND [--help] [options]\n\n" + "\n".join(

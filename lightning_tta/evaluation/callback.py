@@ -16,6 +16,7 @@ from tqdm.auto import tqdm
 
 from lightning_tta.data import Benchmark
 from lightning_tta.errors import InputError, log, require
+from lightning_tta.evaluation.embeddings import save_embeddings
 from lightning_tta.evaluation.exports import EXPORT_FILES, Export, export
 from lightning_tta.evaluation.folder import RunFolder
 from lightning_tta.evaluation.ranks import Ranks
@@ -172,6 +173,7 @@ class Evaluation(Callback):
         if self._folder:
             for what in self.save:
                 export(what, run, self._folder.path)
+            save_embeddings(run, self._folder.path)
             self._folder.finish(self.results, self.predictions)
             self._folder.release()
         # Every rank holds all the records, so there is nothing left to reduce.

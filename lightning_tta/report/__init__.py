@@ -1,0 +1,1 @@
+"""From run folders to plots and a page. Only `page` and `plots` import matplotlib."""
