@@ -51,10 +51,15 @@ def panels(title: str, count: int = 2, gap: float = 0.25, **options: Any) -> tup
 
 def legend(figure: Figure, entries: Sequence[tuple[Any, str]]) -> None:
     wrap = len(entries) <= len(COLOURS) + 2
-    labels = [textwrap.fill(shortened(text, 56), 30) if wrap else shortened(text, 34) for _, text in entries]
+    labels = [_two_lines(text, 30) if wrap else shortened(text, 34) for _, text in entries]
     size = 8 if wrap else 7
     handles = [handle for handle, _ in entries]
     figure.legend(handles, labels, loc="center left", bbox_to_anchor=(0.775, 0.48), fontsize=size)
+
+
+def _two_lines(text: str, width: int) -> str:
+    first, *rest = textwrap.wrap(shortened(text, 4 * width), width)
+    return f"{first}\n{shortened(' '.join(rest), width)}".rstrip()
 
 
 def shortened(text: str, length: int) -> str:
