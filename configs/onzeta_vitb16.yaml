@@ -1,0 +1,4 @@
+model:
+  class_path: OnZeta
+  init_args:
+    backbone: ViT-B-16
