@@ -1,0 +1,87 @@
+"""The classes' text features as a differentiable function of the words before the class name."""
+
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor, nn
+from torch.linalg import vector_norm
+from torch.nn.functional import normalize
+from torch.utils.checkpoint import checkpoint
+
+from lightning_tta.encoders.towers import Towers
+from lightning_tta.errors import require
+from lightning_tta.methods.prompt_baselines.frozen import FrozenLayers
+from lightning_tta.methods.prompt_baselines.packing import Pack, pack_prompts
+
+CPU_ROWS, GPU_ROWS = 8, 64  # encoded at once
+KEPT_TOKENS = 6144  # 1.5 GB of activations in a ViT-B's text encoder; those of further tokens are computed again
+GRADIENT_NORM = 64.0  # of the largest class's gradient as it enters the encoder: well inside float16's range
+
+
+@dataclass(frozen=True)
+class Trace:
+    """A forward pass that gradients can be taken through, any number of times."""
+
+    context: Tensor  # words × width
+    text: Tensor  # C × D
+
+    def backward(self, text_gradient: Tensor) -> Tensor:
+        """A loss's gradient at the text features (C × D) → its gradient at the context."""
+        unit = (vector_norm(text_gradient, dim=1).max() / GRADIENT_NORM).clamp(min=1e-20)
+        return unit * torch.autograd.grad(self.text, self.context, text_gradient / unit, retain_graph=True)[0]
+
+
+class PromptLearner:
+    def __init__(self, towers: Towers, sentences: list[str], opening: str, context: Tensor | None = None) -> None:
+        """One sentence for each class. The words of their common `opening` are tuned, from `context` if it is given."""
+        require(
+            towers.ends_at_end_token,
+            f"Prompt tuning needs a causal text encoder that pools at the end token, which {towers.backbone.name} "
+            "lacks. Use a backbone such as ViT-B-16.",
+        )
+        tokens, opening_tokens = towers.tokenizer(sentences), towers.tokenizer([opening])[0]
+        shared = int(opening_tokens.argmax())  # the start token and the context
+        require(
+            shared > 1 and (tokens[:, :shared] == opening_tokens[:shared]).all(),
+            f"Prompt tuning needs whole words before the class name, and {sentences[0]!r:.80} has none. "
+            "Use --model.prompts=photo, or such a template.",
+        )
+        self.towers, device = towers, towers.device
+        words = towers.model.token_embedding(opening_tokens[1:shared].to(device))
+        self.context = words if context is None else context.to(words)
+        self.packs = pack_prompts(tokens, shared, CPU_ROWS if device.type == "cpu" else GPU_ROWS, device)
+        self.layers = FrozenLayers() if device.type == "cpu" and towers.dtype == torch.float32 else nullcontext()
+
+    @cached_property
+    def first_trace(self) -> Trace:
+        """Of the initial context, where every episode begins."""
+        return self.trace(self.context)
+
+    @torch.enable_grad()
+    def trace(self, context: Tensor) -> Trace:
+        context, text, tokens = context.detach().requires_grad_(), [], 0
+        for pack in self.packs:
+            tokens += pack.tokens.numel()
+            kept = tokens <= KEPT_TOKENS
+            text.append(
+                self._encode(context, pack) if kept else checkpoint(self._encode, context, pack, use_reentrant=False)
+            )
+        return Trace(context, torch.cat(text))
+
+    @torch.no_grad()
+    def encode(self, context: Tensor) -> Tensor:
+        """words × width → unit features, C × D"""
+        return torch.cat([self._encode(context.detach(), pack) for pack in self.packs])
+
+    def _encode(self, context: Tensor, pack: Pack) -> Tensor:
+        model = self.towers.model
+        words = model.token_embedding(pack.tokens)
+        words[:, 1 : 1 + len(context)] = context
+        with self.towers.arithmetic(), self.layers:
+            states = model.transformer(words + model.positional_embedding[pack.positions], pack.mask.to(words))
+            pooled, projection = model.ln_final(states.flatten(0, 1)[pack.ends]), model.text_projection
+            if projection is not None:
+                pooled = projection(pooled) if isinstance(projection, nn.Module) else pooled @ projection
+        return normalize(pooled.to(context), dim=-1)
