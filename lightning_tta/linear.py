@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-MIN_ROWS = 128  # with fewer, reordering the weights costs more than it saves
+MIN_ROWS = 64  # with fewer, reordering the weights costs more than it saves
 HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
@@ -22,6 +22,11 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     kernel = weight.reshape(outputs, 1, 1, inputs).permute(0, 3, 1, 2)
     result = torch.mkldnn_convolution(image, kernel, bias, (0, 0), (1, 1), (1, 1), 1)
     return result.permute(0, 2, 3, 1).reshape(*x.shape[:-1], outputs)
+
+
+def outer_products(left: Tensor, right: Tensor) -> Tensor:
+    """`left.T @ right`, the gradient of a linear layer's weight: n × A and n × B → A × B."""
+    return linear(left.T, right.T) if len(left) >= MIN_ROWS else left.T @ right
 
 
 class FastLinear(TorchFunctionMode):

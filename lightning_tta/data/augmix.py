@@ -7,6 +7,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from random import Random
 
 import torch
@@ -92,23 +93,47 @@ def _translate(images: Tensor, downs: list[float], rights: list[float]) -> Tenso
     return torch.stack([crop(image, int(down), int(right), *image.shape[1:]) for image, down, right in shifts])
 
 
-def _affine(images: Tensor, matrices: list[list[list[float]]]) -> Tensor:
-    """Pillow's bilinear affine transform. A matrix maps output pixels to input ones, from the top-left corner."""
-    height, width = images.shape[2:]
-    to_pixels = torch.tensor([[width / 2, 0, width / 2], [0, height / 2, height / 2], [0, 0, 1]], dtype=torch.float64)
-    in_pixels = torch.tensor([[*matrix, [0, 0, 1]] for matrix in matrices], dtype=torch.float64)
-    theta = (to_pixels.inverse() @ in_pixels @ to_pixels)[:, :2].float().to(images.device, non_blocking=True)
-    grid = affine_grid(theta, list(images.shape), align_corners=False)
-    inside = (grid[..., 0].abs() <= 1) & (grid[..., 1].abs() <= 1)
-    sampled = grid_sample(images.float(), grid, padding_mode="border", align_corners=False)
-    # Pillow truncates. The nudge keeps a flat area at its level when the interpolation rounds down.
-    return sampled.add_(1e-3).byte().mul_(inside[:, None])
+def _shear_rows(images: Tensor, shears: list[float]) -> Tensor:
+    """Row y is read shear·(y + ½) pixels further right, so it is a blend of two whole shifts of that row."""
+    count, channels, height, width = images.shape
+    margin = math.ceil(max(map(abs, shears)) * height) + 1
+    shifts = _per_image(shears, images) * (torch.arange(height, device=images.device).view(-1, 1) + 0.5)
+    whole = shifts.floor()
+    edges = [images[..., column, None].expand(-1, -1, -1, margin) for column in (0, -1)]
+    padded = torch.cat([edges[0], images, edges[1]], dim=-1)
+    starts = torch.arange(0, padded.numel(), padded.shape[-1], device=images.device).view(count, channels, height, 1)
+    windows = padded.flatten().unfold(0, width + 1, 1)
+    rows = windows.index_select(0, (starts + whole.long() + margin).flatten()).view(count, channels, height, -1).float()
+    source = shifts + (torch.arange(width, device=images.device) + 0.5)
+    inside = (source >= 0) & (source < width)
+    return _levels(torch.lerp(rows[..., :-1], rows[..., 1:], shifts - whole), inside)
+
+
+@cache
+def _rotation(degrees: float, height: int, width: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    """Where each pixel is read from, and whether that is within the image."""
+    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+    theta = torch.tensor([[[cos, -sin * height / width, 0], [sin * width / height, cos, 0]]], device=device)
+    grid = affine_grid(theta, [1, 1, height, width], align_corners=False)
+    return grid, (grid.abs() <= 1).all(dim=-1)
 
 
 def _rotate(images: Tensor, degrees: list[float]) -> Tensor:
-    y, x = images.shape[2] / 2, images.shape[3] / 2
-    turns = [(math.cos(math.radians(angle)), math.sin(math.radians(angle))) for angle in degrees]
-    return _affine(images, [[[c, -s, x - c * x + s * y], [s, c, y - s * x - c * y]] for c, s in turns])
+    """There are only five angles. The images of each share one grid, as the channels of one image."""
+    results = list(images)
+    for angle in set(degrees) - {0}:
+        numbers = [number for number, each in enumerate(degrees) if each == angle]
+        grid, inside = _rotation(angle, images.shape[2], images.shape[3], images.device)
+        channels = torch.cat([images[number] for number in numbers])[None].float()
+        turned = _levels(grid_sample(channels, grid, padding_mode="border", align_corners=False), inside)
+        for number, image in zip(numbers, turned[0].split(images.shape[1]), strict=True):
+            results[number] = image
+    return torch.stack(results)
+
+
+def _levels(sampled: Tensor, inside: Tensor) -> Tensor:
+    """As Pillow ends a transform: truncated, and black outside. The nudge keeps a flat area at its level."""
+    return sampled.add_(1e-3).byte().mul_(inside.byte())
 
 
 OPERATIONS: dict[str, Callable[[Tensor, list[float]], Tensor]] = {
@@ -117,8 +142,8 @@ OPERATIONS: dict[str, Callable[[Tensor, list[float]], Tensor]] = {
     "posterize": lambda images, _: images & 0b11110000,
     "rotate": _rotate,
     "solarize": _solarize,
-    "shear_x": lambda images, shears: _affine(images, [[[1, shear, 0], [0, 1, 0]] for shear in shears]),
-    "shear_y": lambda images, shears: _affine(images, [[[1, 0, 0], [shear, 1, 0]] for shear in shears]),
+    "shear_x": _shear_rows,
+    "shear_y": lambda images, shears: _shear_rows(images.mT.contiguous(), shears).mT.contiguous(),
     "translate_x": lambda images, shifts: _translate(images, [0] * len(shifts), shifts),
     "translate_y": lambda images, shifts: _translate(images, shifts, [0] * len(shifts)),
 }

@@ -11,12 +11,24 @@ import torch
 from huggingface_hub import try_to_load_from_cache
 from open_clip.constants import HF_CONFIG_NAME, HF_SAFE_WEIGHTS_NAME
 from open_clip.pretrained import download_pretrained, download_pretrained_from_hf
+from torch.overrides import TorchFunctionMode
 
 from lightning_tta.errors import InputError, require, suggestion
 
 QUICK_GELU, GELU = "-quickgelu", "-gelu"
 LOCAL, HUB = "local-dir:", "hf-hub:"
 PREPROCESSING = ("mean", "std", "interpolation", "resize_mode")
+
+
+class _SkipRandomFills(TorchFunctionMode):
+    """Drawing weights that the checkpoint then overwrites is most of the time that loading takes."""
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        if getattr(func, "__name__", None) in ("normal_", "uniform_", "kaiming_uniform_"):
+            return args[0] if args else (kwargs or {})["tensor"]
+        return func(*args, **(kwargs or {}))
 
 
 @dataclass(frozen=True)
@@ -51,8 +63,8 @@ class Backbone:
     def load(self) -> Any:
         weights = str(self.files[0]) if self.source else None
         try:
-            # Building draws random weights, and a warm run, which builds nothing, must leave the same generator.
-            with torch.random.fork_rng(devices=[]), warnings.catch_warnings(action="ignore"):
+            # A warm run builds nothing, so building must leave the random generator as it was.
+            with torch.random.fork_rng(devices=[]), _SkipRandomFills(), warnings.catch_warnings(action="ignore"):
                 model = open_clip.create_model(
                     self.architecture, weights, force_preprocess_cfg=self.preprocessing, require_pretrained=True
                 )

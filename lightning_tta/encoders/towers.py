@@ -33,6 +33,8 @@ class Towers:
         _fold_quick_gelu(self.model)
         if isinstance(self.model.visual, ModifiedResNet):
             _fold_batch_norms(self.model.visual)
+        if dtype != torch.float32:
+            open_clip.convert_weights_to_lp(self.model, dtype)  # so that autocast need not copy them at each call
         self.model.to(device, memory_format=torch.channels_last).requires_grad_(False)
 
         config = PreprocessCfg(**open_clip.get_model_preprocess_cfg(self.model))

@@ -10,7 +10,7 @@ from torch.linalg import vector_norm
 
 from lightning_tta.data.names import IMAGENET_FAMILY
 from lightning_tta.errors import require
-from lightning_tta.linear import linear
+from lightning_tta.linear import linear, outer_products
 from lightning_tta.methods.adamw import AdamW
 from lightning_tta.methods.base import Method
 from lightning_tta.methods.functional import (
@@ -49,14 +49,6 @@ class Alignment(Method):
         for name, value in {"lr": lr, "steps": steps, "weight_decay": weight_decay}.items():
             require(value is None or value >= 0, f"{name} must be 0 or more, not {value}.")
 
-    @abstractmethod
-    def mapped_side(self, features: Tensor) -> Tensor:
-        """The vectors x that W maps: n × D"""
-
-    @abstractmethod
-    def cosines(self, features: Tensor, mapped: Tensor) -> Tensor:
-        """Between the views and the classes, with Wx in place of x: V × C"""
-
     def published(self, benchmark: str | None) -> dict[str, Any]:
         return {"views": 64, "lr": 5e-3 if benchmark in IMAGENET_FAMILY else 1e-3}
 
@@ -69,44 +61,62 @@ class Alignment(Method):
         return super().prepare(text)
 
     def adapt(self, features: Tensor, logits: Tensor) -> Tensor:
-        plain, matrix = features[:1], self.learn(features, logits)
-        return self.scale * self.cosines(plain, linear(self.mapped_side(plain), matrix))[0]
+        vectors, others = self.sides(features[:1])
+        mapped = linear(vectors, self.learn(features, logits))
+        return self.scale * (mapped @ others.T / vector_norm(mapped, dim=1, keepdim=True)).flatten()
 
     def learn(self, features: Tensor, logits: Tensor) -> Tensor:
         """One episode's W: D × D"""
-        views, loss = self.objective(features, logits)
-        vectors = self.mapped_side(views)
+        views, logits, loss = self.objective(features, logits)
+        vectors, others = self.sides(views)  # n × D, m × D
         matrix, optimiser = self.identity, AdamW(self.settings.lr, self.settings.weight_decay)
+        mapped, products = vectors, self.by_vector(logits)  # Wx and s·⟨Wx, y⟩, while W is the identity
         for step in range(self.settings.steps):
-            mapped = (linear(vectors, matrix) if step else vectors).detach().requires_grad_()
+            if step:
+                mapped = linear(vectors, matrix)
+                products = linear(mapped, others).mul_(self.scale)
+            norms = vector_norm(mapped, dim=1, keepdim=True)
+            logits = (products / norms).requires_grad_()  # n × m
             with torch.enable_grad():
-                (gradient,) = torch.autograd.grad(loss(self.scale * self.cosines(views, mapped)), mapped)
-            matrix = optimiser.step(matrix, gradient.T @ vectors)  # the chain rule through Wx
+                (slopes,) = torch.autograd.grad(loss(self.by_vector(logits)), logits)
+            # The chain rule through z = s·⟨u, y⟩/‖u‖ and u = Wx, by hand so that the products run in `linear`.
+            radial = (slopes * logits.detach()).sum(dim=1, keepdim=True) / norms.square()
+            gradient = torch.addcmul(slopes.mul(self.scale / norms) @ others, radial, mapped, value=-1)  # n × D
+            matrix = optimiser.step(matrix, outer_products(gradient, vectors))
         return matrix
 
-    def objective(self, features: Tensor, logits: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
-        """The views that take part, and the loss of their logits. Both are fixed by the zero-shot logits."""
+    def objective(self, features: Tensor, logits: Tensor) -> tuple[Tensor, Tensor, Callable[[Tensor], Tensor]]:
+        """The views that take part, their zero-shot logits, and the loss. Those logits fix the choice and weights."""
         if self.settings.mode == "filtered":
-            return features[confident_views(logits, self.settings.fraction)], marginal_entropy
+            selected = confident_views(logits, self.settings.fraction)
+            return features[selected], logits[selected], marginal_entropy
         weights = torch.exp(ENTROPY_MARGIN - entropy(logits))  # Eq. 13
-        return features, lambda adapted: (weights * entropy(adapted)).mean()  # Eq. 11
+        return features, logits, lambda adapted: (weights * entropy(adapted)).mean()  # Eq. 11
+
+    @abstractmethod
+    def sides(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """The vectors x that W maps, and the vectors y that they are compared with."""
+
+    @abstractmethod
+    def by_vector(self, logits: Tensor) -> Tensor:
+        """From a row for each view to a row for each x, or back."""
 
 
 class IMA(Alignment):
     """Episodic adaptation of the image features: z = s·⟨unit(Wv), t⟩."""
 
-    def mapped_side(self, features: Tensor) -> Tensor:
-        return features
+    def sides(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        return features, self.prototypes
 
-    def cosines(self, features: Tensor, mapped: Tensor) -> Tensor:
-        return mapped @ self.prototypes.T / vector_norm(mapped, dim=1, keepdim=True)
+    def by_vector(self, logits: Tensor) -> Tensor:
+        return logits
 
 
 class TMA(Alignment):
     """Episodic adaptation of the text prototypes: z = s·⟨v, unit(Wt)⟩."""
 
-    def mapped_side(self, features: Tensor) -> Tensor:
-        return self.prototypes
+    def sides(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        return self.prototypes, features
 
-    def cosines(self, features: Tensor, mapped: Tensor) -> Tensor:
-        return features @ mapped.T / vector_norm(mapped, dim=1)
+    def by_vector(self, logits: Tensor) -> Tensor:
+        return logits.T
