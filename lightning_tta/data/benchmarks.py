@@ -153,6 +153,7 @@ class UCF101(CoOpBenchmark):
 class ImageNet(ValidationImages):
     """ImageNet's ILSVRC-2012 validation set (Russakovsky et al.): 1000 classes, 50,000 images."""
 
+    lookalike = f"/({'|'.join(CORRUPTIONS)})/[1-5]$"
     by_hand = (
         "ImageNet cannot be downloaded for you: register at image-net.org, get ILSVRC2012_img_val.tar, "
         "and unpack it into imagenet/images/val below the root."
@@ -162,7 +163,8 @@ class ImageNet(ValidationImages):
 class ImageNetV2(ClassFolders):
     """ImageNet-V2, matched frequency (Recht et al.): 1000 classes, 10,000 images."""
 
-    size, numbered, balanced, lookalikes = 10_000, True, True, ("threshold", "top-images")
+    size, numbered, balanced = 10_000, True, True
+    lookalike = r"(threshold|top-?images)[^/]*(/images)?$"
     archive = Archive(
         "https://huggingface.co/datasets/vaishaal/ImageNetV2/resolve/main/imagenetv2-matched-frequency.tar.gz",
         "sha256:f0c37fdf925916b19ea1323cd9a2208cdb6959ba2c32eef2a7fc393835c9ca7c",

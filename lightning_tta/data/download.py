@@ -3,6 +3,7 @@
 import hashlib
 import http.client
 import shutil
+import ssl
 import sys
 import tarfile
 import urllib.error
@@ -109,7 +110,7 @@ def _download(remote: Remote, path: Path, by_hand: Path) -> None:
     log.warning(f"Downloading {remote.url} into {path.parent}.")
     try:
         _transfer(remote, partial)
-    except (urllib.error.URLError, http.client.HTTPException, ConnectionError, TimeoutError) as error:
+    except (urllib.error.URLError, http.client.HTTPException, ssl.SSLError, ConnectionError, TimeoutError) as error:
         raise InputError(f"Cannot download {remote.url} ({error}). {remedy}") from error
     if not remote.is_in(partial):
         partial.unlink()

@@ -45,7 +45,7 @@ class ClassFolders(StandardBenchmark):
     variant: ClassVar[str] = ""
     numbered: ClassVar[bool] = False  # whether the official folders are named by label, and not by WordNet id
     balanced: ClassVar[bool] = False
-    lookalikes: ClassVar[tuple[str, ...]] = ()  # in the folder names of other sets with the same classes and counts
+    lookalike: ClassVar[str | None] = None  # matches the folders of other sets with the same classes and counts
 
     def scan(self, folder: Path) -> Found:
         names = classes(self.variant)
@@ -60,7 +60,8 @@ class ClassFolders(StandardBenchmark):
         rows = sorted((label_of[class_folder], name, file) for (class_folder, name), file in images.items())
         labels = {f"{official[label]}/{name}": label for label, name, _ in rows}
         files = {path: file for label, name, file in rows if (path := f"{official[label]}/{name}") != file}
-        other = [f"it is the {word} set" for word in self.lookalikes if word in folder.resolve().name]
+        named = self.lookalike and re.search(self.lookalike, folder.resolve().as_posix())
+        other = [f"by its name it is another set ({named[1]})"] if named else []
         return Found(folder, list(names.values()), labels, other + self.differences(labels, official), files)
 
     def images_in(self, folder: Path) -> dict[tuple[str, str], str]:

@@ -31,12 +31,12 @@ LAYOUTS = {
     "ImageNetSketch": _layout("imagenet-sketch sketch", "images sketch imagenet-sketch/sketch ."),
     "ImageNetC": _layout("imagenet-c", "{corruption}/{severity} {group}/{corruption}/{severity}"),
     "Caltech101": _layout("caltech-101", "101_ObjectCategories caltech-101/101_ObjectCategories images ."),
-    "OxfordPets": _layout("oxford_pets oxford-iiit-pet", "images ."),
-    "StanfordCars": _layout("stanford_cars", ". cars_test cars_train"),  # Kaggle's folders are doubled
-    "Flowers102": _layout("oxford_flowers flower102", "jpg ."),
+    "OxfordPets": _layout("oxford_pets oxford-iiit-pet pets", "images ."),
+    "StanfordCars": _layout("stanford_cars cars", ". cars_test cars_train"),  # Kaggle's folders are doubled
+    "Flowers102": _layout("oxford_flowers flower102 oxford_flowers102 102flowers flowers", "jpg ."),
     "Food101": _layout("food-101", "images food-101/images ."),
     "FGVCAircraft": _layout(
-        "fgvc_aircraft fgvc-aircraft-2013b", "images data/images fgvc-aircraft-2013b/data/images ."
+        "fgvc_aircraft fgvc-aircraft-2013b aircraft", "images data/images fgvc-aircraft-2013b/data/images ."
     ),
     "SUN397": _layout("sun397", "SUN397 images ."),
     "DTD": _layout("dtd", "images dtd/images ."),

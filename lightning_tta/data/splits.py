@@ -102,7 +102,7 @@ class CoOpBenchmark(StandardBenchmark):
             "Or add --data.subset=true to use it.",
         )
         require(
-            all(label == rank and isinstance(name, str) for rank, (label, name) in enumerate(names)),
+            all(label == rank and (type(label), type(name)) == (int, str) for rank, (label, name) in enumerate(names)),
             f"{path} does not give one name to each label from 0 up. {remedy}",
         )
         require(all(isinstance(image, str) for image in labels), f"{path} has a path that is not text. {remedy}")

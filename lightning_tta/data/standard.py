@@ -105,8 +105,13 @@ class StandardBenchmark(ImageBenchmark):
         return found
 
     def _find(self) -> Found | None:
-        scans = [found for folder in self.image_folders() if (found := self.scan(folder)).labels]
-        return min(scans, key=lambda found: (bool(found.differences), -len(found.labels)), default=None)
+        """The first standard set, or else the largest."""
+        partial = []
+        for found in map(self.scan, self.image_folders()):
+            if found.labels and not found.differences:
+                return found
+            partial += [found] if found.labels else []
+        return max(partial, key=lambda found: len(found.labels), default=None)
 
     def _own_folders(self) -> list[Path]:
         return [*homes_in(self.root, self.name), *([self.root] if is_home(self.root, self.name) else [])]
@@ -115,12 +120,12 @@ class StandardBenchmark(ImageBenchmark):
         """Where the images may be downloaded to: only a folder meant for them, and only if none could be there."""
         if not self.root_given:
             return None
+        # In this order, a folder that another run creates meanwhile changes nothing.
+        meant = self._is_vacant(self.root) or any(homes_in(self.root, other) for other in LAYOUTS)
+        taken = any(is_home(self.root, other) for other in LAYOUTS) or set(self.image_folders()) - {self.root}
         if homes := self._own_folders():
             return homes[0] if all(map(self._is_vacant, homes)) else None
-        if any(is_home(self.root, other) for other in LAYOUTS) or set(self.image_folders()) - {self.root}:
-            return None
-        holds_benchmarks = any(homes_in(self.root, other) for other in LAYOUTS)
-        return self.root / LAYOUTS[self.name].homes[0] if holds_benchmarks or self._is_vacant(self.root) else None
+        return self.root / LAYOUTS[self.name].homes[0] if meant and not taken else None
 
     def _is_vacant(self, folder: Path) -> bool:
         held = contents(folder)
