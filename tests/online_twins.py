@@ -90,19 +90,25 @@ def dpe(text, stream, alpha, beta, lr, alignment, pooled=False):
         yield logits
 
 
-def dota(text, stream, epsilon, eta, rho):
+def dota(text, stream, epsilon, eta, rho, exact=True):
     identity = torch.eye(text.shape[1]).to(text)
     means, masses, covariances = torch.full_like(text, 0.001), [1.0] * len(text), [0.002 * identity] * len(text)
-    precision = identity / 0.002
+    precision, shared = identity / 0.002, 0 * identity
     for views in stream:
         chosen, (f, z, *_) = select(text, views), pool(text, views)
         yield z + min(rho * sum(masses) / len(text) / len(chosen), eta) * gaussian_scores(f, means, precision)
+        new = 0
         for c, p in enumerate((100 * chosen @ text.T).softmax(1).T):
             scatter = sum(w * torch.outer(x - means[c], x - means[c]) for w, x in zip(p, chosen, strict=True))
             covariances[c] = (masses[c] * covariances[c] + scatter) / (masses[c] + p.sum())
             means[c] = (masses[c] * means[c] + p @ chosen) / (masses[c] + p.sum())
             masses[c] += p.sum()
-        precision = torch.inverse((1 - epsilon) * sum(covariances) / len(text) + epsilon * identity)
+            new += scatter / masses[c]
+        total, initial = sum(covariances), sum(0.002 / mass for mass in masses) * identity
+        if not exact:  # the earlier samples' part is rescaled as a whole, to the trace that it should have
+            shared = new + shared / shared.trace().clamp(min=1e-30) * (total - initial - new).trace()
+            total = initial + shared
+        precision = torch.inverse((1 - epsilon) * total / len(text) + epsilon * identity)
 
 
 def bca(text, stream, tau_1=0.3, n_1=30000, tau_2=0.3, n_2=10):

@@ -7,7 +7,7 @@ import torch
 from helpers import REPOSITORY, clip_like, run_test, save_features, started, step_through
 
 import lightning_tta
-from lightning_tta import ADAPT, BCA, DMN, DPE, ECALP, OGA, TDA, BoostAdapter, InputError, OnZeta, Task
+from lightning_tta import ADAPT, BCA, DMN, DOTA, DPE, ECALP, OGA, TDA, BoostAdapter, InputError, OnZeta, Task
 from lightning_tta.data.names import BENCHMARKS
 from lightning_tta.evaluation.state import restore, state_of
 from lightning_tta.files import read_tensors, write_tensors
@@ -28,6 +28,9 @@ CASES = [
     (DPE, {}, "Caltech101", {}, twin.dpe, (15, 5, 6e-4, 0.2)),
     (DPE, {}, "ImageNetA", {"views": 20}, twin.dpe, (6, 5, 3e-4, 2.5, True)),
     (DPE, {}, "ImageNetR", {"views": 20}, twin.dpe, (3, 8, 6e-4, 0)),
+    (DOTA, {}, "Caltech101", {}, twin.dota, (2e-3, 0.3, 0.02)),
+    (DOTA, {}, "ImageNetV2", {"views": 30, "classes": 2}, twin.dota, (1e-4, 0.1, 0.01)),
+    (DOTA, {"exact": False}, "EuroSAT", {"views": 20}, twin.dota, (1e-4, 3, 0.05, False)),
     (BCA, {}, None, {}, twin.bca, ()),
     (BCA, {"centre_threshold": 0.6, "centre_count": 90}, None, {"views": 20}, twin.bca, (0.6, 90)),
     (ADAPT, {}, "UCF101", {"classes": 3}, twin.adapt, (70,)),
@@ -56,6 +59,24 @@ def test_logits_equal_the_twin(kind, options, benchmark, stream, literal, values
     expected = torch.stack(list(literal(text[:, 0], features, *values)))
     logits = step_through(started(kind(**options), text, benchmark), features)
     torch.testing.assert_close(logits, expected, rtol=1e-6, atol=1e-6)
+
+
+@pytest.mark.parametrize("views", [1, 20])
+def test_dota_with_one_matrix_keeps_the_trace_and_the_predictions(views):
+    text, features, _ = clip_like(classes=40, samples=300, views=views, dtype=torch.float64)
+    pooled, exact = (started(DOTA(exact=exact), text, "UCF101") for exact in (None, True))
+    agree = step_through(pooled, features).argmax(1) == step_through(exact, features).argmax(1)
+    (covariance,), expected = pooled.state.covariances, exact.state.covariances.sum(0)
+    torch.testing.assert_close(covariance.trace(), expected.trace())
+    assert agree.float().mean() >= 0.99
+    assert any("--model.exact" in note for note in pooled.notes) and not exact.notes
+
+
+def test_dota_holds_three_megabytes_at_a_thousand_classes():
+    text, features, _ = clip_like(classes=1000, samples=2, width=512)
+    method = started(DOTA(), text)
+    step_through(method, features)
+    assert sum(getattr(value, "nbytes", 0) for value in vars(method.state).values()) < 3.2e6
 
 
 @pytest.mark.parametrize("kind", METHODS)
@@ -99,7 +120,7 @@ def test_the_config_runs(kind, tiny):
 @pytest.mark.parametrize(
     ("kind", "recipes"),
     [
-        (TDA, [1, 1, (64, "augmix"), 1]),
+        *[(kind, [1, 1, (64, "augmix"), 1]) for kind in (TDA, DOTA, BCA)],
         (BoostAdapter, [(64, "crop"), 1, (64, "crop"), (64, "crop")]),
         (DPE, [1, (64, "augmix"), (64, "augmix"), 1]),
         (ADAPT, [1, 1, (64, "crop"), 1]),
@@ -153,6 +174,7 @@ def test_published_prompts_can_be_rebuilt_from_their_files(kind, prompts, expect
         (TDA, "views", 5),
         (BoostAdapter, "extra_capacity", -1),
         (DPE, "lr", -1.0),
+        (DOTA, "epsilon", 0.0),
         (BCA, "prior_threshold", 30.0),
         (ADAPT, "softness", 0.0),
         (DMN, "capacity", 10**6),

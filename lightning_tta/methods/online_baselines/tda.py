@@ -98,5 +98,6 @@ class TDA(OnlineBaseline):
     def final_logits(self, sample: Sample, votes: Tensor) -> Tensor:
         state, settings = self.state, self.settings
         against = affinity(state.negatives @ sample.feature, settings.negative_beta).mul_(-settings.negative_alpha)
-        logits = sample.logits.add(votes.sum(dim=1), alpha=settings.alpha)
-        return logits.scatter_add_(0, state.mask_classes.flatten(), (against[..., None] * state.masks).flatten())
+        change = settings.alpha * votes.sum(dim=1)
+        change.scatter_add_(0, state.mask_classes.flatten(), (against[..., None] * state.masks).flatten())
+        return sample.logits + change

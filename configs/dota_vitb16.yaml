@@ -1,0 +1,4 @@
+model:
+  class_path: DOTA
+  init_args:
+    backbone: ViT-B-16
