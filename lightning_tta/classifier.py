@@ -42,7 +42,7 @@ class Classifier:
 
     @torch.no_grad()
     def step(self, sample: Tensor) -> Tensor:
-        """As a call, for a sample that is already encoded: views × D."""
+        """As a call, for a sample that is already encoded: views × D, or as `evaluation.inputs` gives it."""
         outputs = self.method.test_step(sample.to(self.method.device).float())
         assert outputs
         probabilities = outputs["logits"].detach().softmax(dim=0).cpu()

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import astuple, dataclass, replace
+from functools import partial
+from itertools import chain, pairwise
 
 import numpy as np
 import torch
@@ -72,6 +74,7 @@ def image_features(
 ) -> Iterator[Tensor | InputError]:
     """Each row's features on the CPU (views × width), or why it is unreadable. The next chunk is decoded meanwhile."""
     listing, dtype = benchmark.listing, stored_dtype(recipe)
+    load = partial(_load, benchmark, recipe)
     value_bytes = recipe.count * width * dtype.itemsize
     # The count is left out, so that fewer views are read from the start of more.
     views = astuple(replace(recipe, count=0)) if recipe.count > 1 else "plain"
@@ -82,12 +85,6 @@ def image_features(
         ) as shelf,
         ThreadPoolExecutor(benchmark.workers) as pool,
     ):
-
-        def load(row: int, towers: Towers) -> Decoded | InputError:
-            try:
-                return decode(benchmark.image(row), listing.paths[row], towers, recipe)
-            except InputError as error:
-                return error
 
         def begin(rows: np.ndarray) -> Entries:
             keys = content_digests([benchmark.source(row) for row in rows], digests, pool.map)
@@ -115,3 +112,21 @@ def image_features(
             yield from finish(current)
             current = following
         yield from finish(current)
+
+
+def image_views(
+    benchmark: ImageBenchmark, chunks: Iterable[np.ndarray], towers: Towers, recipe: Recipe
+) -> Iterator[Tensor | InputError]:
+    """Each row's standardised views on the device, or why it is unreadable. The next chunk is decoded meanwhile."""
+    with ThreadPoolExecutor(benchmark.workers) as pool:
+        begun = ([pool.submit(_load, benchmark, recipe, row, towers) for row in rows] for rows in chunks)
+        for current, _ in pairwise(chain(begun, [[]])):
+            for sample in (future.result() for future in current):
+                yield sample if isinstance(sample, InputError) else standardised_views([sample], towers, recipe)[0]
+
+
+def _load(benchmark: ImageBenchmark, recipe: Recipe, row: int, towers: Towers) -> Decoded | InputError:
+    try:
+        return decode(benchmark.image(row), benchmark.listing.paths[row], towers, recipe)
+    except InputError as error:
+        return error

@@ -1,6 +1,10 @@
-"""What a method's `test_step` takes for a sample, on the CPU: its features, views × D."""
+"""What a method's `test_step` takes for a sample: a row for each view.
 
-from collections.abc import Generator
+A row holds the view's features, then those of any extra encoders, then its pixels if the method takes them.
+Features alone are on the CPU, and with pixels on the method's device.
+"""
+
+from collections.abc import Generator, Sequence
 
 import numpy as np
 import open_clip
@@ -9,9 +13,17 @@ from PIL import Image
 from torch import Tensor
 
 from lightning_tta.data import Benchmark, Features, ImageBenchmark
-from lightning_tta.encoders.images import chunk_size, decode, encode_samples, image_features
+from lightning_tta.encoders.encoder import Encoder
+from lightning_tta.encoders.images import (
+    chunk_size,
+    decode,
+    encode_samples,
+    image_features,
+    image_views,
+    standardised_views,
+)
 from lightning_tta.errors import InputError
-from lightning_tta.methods import Method
+from lightning_tta.methods import Method, PixelMethod
 
 STORED_CHUNK_VIEWS = 1024
 Inputs = Generator[Tensor | InputError, None, None]  # an image that cannot be read gives its error in its place
@@ -24,9 +36,9 @@ def samples_at_once(method: Method, benchmark: Benchmark) -> int:
 
 
 def stream_inputs(method: Method, benchmark: Benchmark, rows: np.ndarray) -> Inputs:
-    if not method.extra_encoders:
-        return stream_features(method, benchmark, rows)
-    return _side_by_side(method, benchmark, rows)
+    if method.extra_encoders or isinstance(method, PixelMethod):
+        return _side_by_side(method, benchmark, rows)
+    return stream_features(method, benchmark, rows)
 
 
 def stream_features(method: Method, benchmark: Benchmark, rows: np.ndarray) -> Inputs:
@@ -41,24 +53,36 @@ def stream_features(method: Method, benchmark: Benchmark, rows: np.ndarray) -> I
 
 def image_input(method: Method, image: Image.Image, name: str) -> Tensor:
     """For one RGB image, whose views are drawn from `name`."""
-    encoders, recipe = [method.encoder, *method.extra_encoders], method.recipe
-    features = [encode_samples([decode(image, name, each.towers, recipe)], each, recipe)[0] for each in encoders]
-    return torch.cat(features, dim=-1)
+    recipe = method.recipe
+    pieces = [encode_samples([decode(image, name, each.towers, recipe)], each, recipe)[0] for each in _encoders(method)]
+    if isinstance(method, PixelMethod):
+        towers = method.encoder.towers
+        pieces.append(standardised_views([decode(image, name, towers, recipe)], towers, recipe)[0])
+    return _joined(pieces)
+
+
+def _encoders(method: Method) -> list[Encoder]:
+    """Those whose features the method takes."""
+    return [] if isinstance(method, PixelMethod) and method.fills_control else [method.encoder, *method.extra_encoders]
 
 
 def _side_by_side(method: Method, benchmark: Benchmark, rows: np.ndarray) -> Inputs:
-    """The features of the main encoder, then those of each extra one."""
-    encoders = [method.encoder, *method.extra_encoders]
-    widths = [open_clip.get_model_config(each.backbone.architecture)["embed_dim"] for each in encoders]
     for part, chunks in _chunks_by_part(method, benchmark, rows):
         assert isinstance(part, ImageBenchmark)
-        streams = [
-            image_features(part, chunks, each, method.recipe, width)
-            for each, width in zip(encoders, widths, strict=True)
-        ]
-        for sample in zip(*streams, strict=True):
-            errors = [each for each in sample if isinstance(each, InputError)]
-            yield errors[0] if errors else torch.cat(sample, dim=-1)
+        streams = [image_features(part, chunks, each, method.recipe, _width(each)) for each in _encoders(method)]
+        if isinstance(method, PixelMethod):
+            streams.append(image_views(part, chunks, method.encoder.towers, method.recipe))
+        for pieces in zip(*streams, strict=True):
+            errors = [piece for piece in pieces if isinstance(piece, InputError)]
+            yield errors[0] if errors else _joined(pieces)
+
+
+def _width(encoder: Encoder) -> int:
+    return open_clip.get_model_config(encoder.backbone.architecture)["embed_dim"]
+
+
+def _joined(pieces: Sequence[Tensor]) -> Tensor:
+    return torch.cat([piece.flatten(1).to(pieces[-1].device) for piece in pieces], dim=1)
 
 
 def _chunks_by_part(method: Method, benchmark: Benchmark, rows: np.ndarray) -> list[tuple[Benchmark, list[np.ndarray]]]:

@@ -123,13 +123,13 @@ class Method(LightningModule, ABC):
 
     def encoder_for(self, backbone: str, pretrained: str | None = None) -> Encoder:
         """Another model for `extra_encoders`, with this run's store, device and precision."""
-        self._require_images("encodes the images with a second model")
+        self._require_images(self.task, "encodes the images with a second model")
         main, found = self.encoder, find_backbone(backbone, pretrained)
         return Encoder(found, main.store, main.device, self.settings.precision, self.settings.batch_size)
 
-    def _require_images(self, reason: str) -> None:
+    def _require_images(self, task: Task, reason: str) -> None:
         refusal = f"{type(self).__name__} {reason}, so it cannot run on a features file"
-        require(self.task.stored_views is None, f"{refusal}. Give --data a benchmark of images.")
+        require(task.stored_views is None, f"{refusal}. Give --data a benchmark of images.")
 
     @property
     def recipe(self) -> Recipe:
