@@ -205,6 +205,16 @@ def test_tca_matches_its_twin(deep, options):
     assert twin.evictions > 5
 
 
+@pytest.mark.parametrize("precision", ["float16", "bfloat16"])
+@pytest.mark.parametrize(("kind", "views"), [(TTL, 2), (TCA, 1)])
+def test_half_precision_stays_close(deep, kind, views, precision):
+    exact, half = (
+        Classifier(kind(backbone=deep, views=views, precision=each, temperature=0.1), NAMES, "cpu")(photo())
+        for each in ("float32", precision)
+    )
+    torch.testing.assert_close(half, exact, atol=0.05, rtol=0)
+
+
 def test_tca_goes_on_from_a_saved_state(deep):
     whole, resumed = (Classifier(TCA(backbone=deep, drop_rate=0.2, temperature=1.0), NAMES, "cpu") for _ in range(2))
     for number in range(3):

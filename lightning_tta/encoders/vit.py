@@ -1,5 +1,6 @@
 """A frozen vision transformer in pieces, for methods that alter its blocks. Tokens are n × length × width."""
 
+from copy import deepcopy
 from typing import Any
 
 import open_clip
@@ -31,6 +32,7 @@ class ViT:
         require(_pools_class_token(self._visual), NOT_A_VIT.format(encoder.backbone.name))
         self.blocks, self.width = list(self._visual.transformer.resblocks), self._visual.transformer.width
         self.arithmetic = encoder.towers.arithmetic
+        self._last_norm, self._projection = deepcopy(self._visual.ln_post).float(), self._visual.proj.float()
 
     def embed(self, views: Tensor) -> Tensor:
         """Standardised views, n × 3 × height × width → the first block's tokens. The views count as encoded."""
@@ -39,7 +41,7 @@ class ViT:
 
     def features(self, class_tokens: Tensor) -> Tensor:
         """The last block's class tokens, … × width → unit features in float32, … × D."""
-        return normalize(self._visual.ln_post(class_tokens.float()) @ self._visual.proj.float(), dim=-1)
+        return normalize(self._last_norm(class_tokens.float()) @ self._projection, dim=-1)
 
 
 def project(block: Any, normed: Tensor, queries: int) -> tuple[Tensor, Tensor, Tensor]:
