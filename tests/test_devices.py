@@ -3,8 +3,10 @@
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -13,10 +15,10 @@ from helpers import REPOSITORY, run_test
 COMMAND = ["-m", "lightning_tta", "test", "--trainer.accelerator=cpu", "--output=run"]
 
 
-def python(*args, fault="0 0 0"):
+def python(*args, fault="0 0 0", **variables):
     """Returns once every rank has ended, since they all hold the pipes."""
     path = os.pathsep.join([str(REPOSITORY), str(REPOSITORY / "tests")])
-    environment = os.environ | {"PYTHONPATH": path, "FAULT": fault, "OMP_NUM_THREADS": "1"}
+    environment = os.environ | {"PYTHONPATH": path, "FAULT": fault, "OMP_NUM_THREADS": "1", **variables}
     return subprocess.run([sys.executable, *args], env=environment, capture_output=True, text=True, timeout=600)
 
 
@@ -82,3 +84,15 @@ def test_a_killed_run_resumes_on_more_devices(tiny):
     assert python(*COMMAND, *args, fault=f"20 0 {signal.SIGKILL:d}").returncode == -signal.SIGKILL
     assert_equals_one_device(python(*COMMAND, *args, "--trainer.devices=2"))
     assert 0 < steps(1) < 31
+
+
+def test_two_nodes_as_slurm_starts_them(tiny):
+    args = [*COMMAND, *on_one_device(tiny, "Episodic", 7), "--trainer.num_nodes=2"]
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        job = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free.getsockname()[1]), "SLURM_JOB_NAME": "tta"}
+    job |= {"SLURM_NTASKS": "2", "SLURM_NTASKS_PER_NODE": "1", "SLURM_NNODES": "2", "SLURM_LOCALID": "0"}
+    with ThreadPoolExecutor() as pool:
+        nodes = [pool.submit(python, *args, **job, SLURM_PROCID=node, SLURM_NODEID=node) for node in "01"]
+    for node in nodes:
+        assert_equals_one_device(node.result())
+    assert [steps(rank) for rank in range(2)] == [4, 3]

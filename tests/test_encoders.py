@@ -59,6 +59,20 @@ def test_the_three_backbones_are_openais_with_quick_gelu(name):
     assert_matches_open_clip(encoder_of(name), f"{name}-quickgelu", "openai", tolerance=1e-5)
 
 
+def test_batches_shrink_to_fit_the_memory(tiny, monkeypatch):
+    encoder, images = encoder_of(tiny), [photo(seed) for seed in range(8)]
+    expected, encode = features_of(encoder, images), encoder.towers.encode_images
+
+    def within_memory(batch):
+        if len(batch) > 3:
+            raise torch.OutOfMemoryError
+        return encode(batch)
+
+    monkeypatch.setattr(encoder.towers, "encode_images", within_memory)
+    torch.testing.assert_close(features_of(encoder, images), expected)
+    assert encoder.batch_size == 2
+
+
 def test_half_precision_agrees_to_rounding_and_has_its_own_key(tiny):
     full, half = encoder_of(tiny), encoder_of(tiny, precision="bfloat16")
     images = [photo(seed) for seed in range(3)]

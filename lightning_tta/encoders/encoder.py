@@ -77,6 +77,18 @@ class Encoder:
                 self.encoded_texts += len(missing)
         return from_bytes([values[sentence] for sentence in sentences], torch.float32).to(self.device)
 
+    def encode_images(self, images: Tensor) -> Tensor:
+        """Unit features of standardised images, n × D, in batches that fit the device's free memory."""
+        while True:
+            try:
+                features = torch.cat([self.towers.encode_images(batch) for batch in images.split(self.batch_size)])
+            except torch.OutOfMemoryError:
+                require(self.batch_size > 1, f"{self.device} lacks the memory for one image. Use another device.")
+                self.batch_size //= 2
+            else:
+                self.encoded_images += len(images)
+                return features
+
     def as_bytes(self, features: Tensor) -> list[bytes]:
         """Each row as the store keeps it."""
         features = features.cpu()

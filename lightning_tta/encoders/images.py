@@ -41,14 +41,14 @@ def decode(image: Image.Image, path: str, towers: Towers, recipe: Recipe) -> Dec
 
 def standardised_views(samples: list[Decoded], towers: Towers, recipe: Recipe) -> Tensor:
     """The encoder's input, on its device: samples × views × 3 × height × width."""
-    plain = towers.pixels.standardise(torch.stack([sample.plain for sample in samples]).to(towers.device))
+    plain = towers.pixels.standardise(towers.upload(torch.stack([sample.plain for sample in samples])))
     if recipe.count == 1:
         return plain[:, None]
     views = plain.new_empty(len(samples), recipe.count, *plain.shape[1:])
     views[:, 0] = plain
     for number, sample in enumerate(samples):
         assert sample.original is not None
-        views[number, 1:] = random_views(sample.original.to(towers.device), sample.path, recipe, towers.pixels)
+        views[number, 1:] = random_views(towers.upload(sample.original), sample.path, recipe, towers.pixels)
     return views
 
 
@@ -60,9 +60,7 @@ def stored_dtype(recipe: Recipe) -> torch.dtype:
 def encode_samples(samples: list[Decoded], encoder: Encoder, recipe: Recipe) -> Tensor:
     """Unit features at the precision that the store keeps: samples × views × D."""
     views = standardised_views(samples, encoder.towers, recipe).flatten(0, 1)
-    features = torch.cat([encoder.towers.encode_images(batch) for batch in views.split(encoder.batch_size)])
-    encoder.encoded_images += len(views)
-    return features.view(len(samples), recipe.count, -1).to(stored_dtype(recipe))
+    return encoder.encode_images(views).view(len(samples), recipe.count, -1).to(stored_dtype(recipe))
 
 
 def chunk_size(encoder: Encoder, recipe: Recipe) -> int:

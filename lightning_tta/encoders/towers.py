@@ -34,7 +34,8 @@ class Towers:
         if isinstance(self.model.visual, ModifiedResNet):
             _fold_batch_norms(self.model.visual)
         if dtype != torch.float32:
-            open_clip.convert_weights_to_lp(self.model, dtype)  # so that autocast need not copy them at each call
+            # Autocast would copy them at each call. The text tower stays in float32, since its words can be tuned.
+            open_clip.convert_weights_to_lp(self.model.visual, dtype)
         self.model.to(device, memory_format=torch.channels_last).requires_grad_(False)
 
         config = PreprocessCfg(**open_clip.get_model_preprocess_cfg(self.model))
@@ -60,6 +61,10 @@ class Towers:
         """The model's own resize and crop, as uint8."""
         return pil_to_tensor(self._resize(image))
 
+    def upload(self, images: Tensor) -> Tensor:
+        """From pinned memory, the copy to a GPU joins its queue and the host goes on."""
+        return (images.pin_memory() if self.device.type == "cuda" else images).to(self.device, non_blocking=True)
+
     @contextmanager
     def arithmetic(self) -> Iterator[None]:
         """The context in which to run any part of the model."""
@@ -72,7 +77,7 @@ class Towers:
         visual = self.model.visual
         images = images.contiguous(memory_format=torch.channels_last)
         with self.arithmetic():
-            if _pools_class_token(visual):
+            if pools_class_token(visual):
                 *blocks, last = visual.transformer.resblocks
                 tokens = visual._embeds(images)
                 for block in blocks:
@@ -105,7 +110,7 @@ class Towers:
         return normalize(pooled.float(), dim=-1)
 
 
-def _pools_class_token(visual: Any) -> bool:
+def pools_class_token(visual: Any) -> bool:
     return (
         type(visual) is VisionTransformer
         and visual.attn_pool is None

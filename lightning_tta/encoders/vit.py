@@ -10,7 +10,7 @@ from torch.nn.functional import linear, normalize, scaled_dot_product_attention
 
 from lightning_tta.encoders.backbone import Backbone
 from lightning_tta.encoders.encoder import Encoder
-from lightning_tta.encoders.towers import _pools_class_token
+from lightning_tta.encoders.towers import pools_class_token
 from lightning_tta.errors import require
 
 NOT_A_VIT = "This method alters CLIP's vision transformer, which {} lacks. Use ViT-B-16 or another plain ViT."
@@ -29,7 +29,7 @@ class ViT:
 
     def __init__(self, encoder: Encoder) -> None:
         self._encoder, self._visual = encoder, encoder.towers.model.visual
-        require(_pools_class_token(self._visual), NOT_A_VIT.format(encoder.backbone.name))
+        require(pools_class_token(self._visual), NOT_A_VIT.format(encoder.backbone.name))
         self.blocks, self.width = list(self._visual.transformer.resblocks), self._visual.transformer.width
         self.arithmetic = encoder.towers.arithmetic
         self._last_norm, self._projection = deepcopy(self._visual.ln_post).float(), self._visual.proj.float()

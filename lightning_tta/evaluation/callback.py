@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, cast
 
+import numpy as np
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from tqdm.auto import tqdm
@@ -164,10 +165,9 @@ class Evaluation(Callback):
         if run.records.done != len(run.rows):  # Lightning takes a stray StopIteration for the stream's end
             raise RuntimeError(f"The run stopped after {run.records.done} of {len(run.rows)} samples.")
 
-        metrics, encoder = run.metrics(), run.method.encoder
-        images, texts = map(
-            sum, zip(*self._ranks.exchange((encoder.encoded_images, encoder.encoded_texts)), strict=True)
-        )
+        metrics, encoders = run.metrics(), [run.method.encoder, *run.method.extra_encoders]
+        counts = self._ranks.exchange([(encoder.encoded_images, encoder.encoded_texts) for encoder in encoders])
+        images, texts = np.sum(counts, axis=(0, 1)).tolist()
         work = {"encoded_images": images, "encoded_texts": texts, "devices": self._ranks.count}
         self.results, self.predictions = {**metrics, **work, **run.by_part(), **run.description()}, run.predictions()
         if self._folder:

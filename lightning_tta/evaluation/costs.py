@@ -16,7 +16,11 @@ class Clock:
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
-        self.seconds = {"encode_seconds": 0.0, "adapt_seconds": 0.0}
+        self.seconds = {"encode_seconds": 0.0, "adapt_seconds": 0.0, "run_seconds": 0.0}
+        self._began = time.perf_counter()
+
+    def readings(self) -> dict[str, float]:
+        return self.seconds | {"run_seconds": self.seconds["run_seconds"] + time.perf_counter() - self._began}
 
     def adapted_since(self, start: float) -> None:
         self.seconds["adapt_seconds"] += time.perf_counter() - start

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 from torch import Tensor
-from torchmetrics.functional.classification import binary_calibration_error, multiclass_accuracy, multiclass_recall
+from torchmetrics.functional.classification import binary_calibration_error, multiclass_stat_scores
 
 from lightning_tta.errors import require
 from lightning_tta.methods.functional import confident_views, entropy
@@ -67,8 +67,13 @@ class Records:
         columns = {name: torch.from_numpy(values[rows]) for name, values in self.columns.items()}
         predictions = columns["prediction"]
 
+        def hits(guesses: Tensor) -> tuple[Tensor, Tensor]:
+            """For each class that occurs, how many are right and of how many. Counts keep the ratios exact."""
+            scores = multiclass_stat_scores(guesses, labels, classes, average=None).double()
+            return scores[:, 0][scores[:, 4] > 0], scores[:, 4][scores[:, 4] > 0]
+
         def accuracy(guesses: Tensor) -> Tensor:
-            return multiclass_accuracy(guesses, labels, classes, average="micro")
+            return hits(guesses)[0].sum() / len(labels)
 
         def calibration_error(prefix: str) -> Tensor:
             correct = columns[f"{prefix}prediction"] == labels
@@ -79,14 +84,11 @@ class Records:
         metrics = {
             "accuracy": accuracy(predictions),
             "top5_accuracy": accuracy(labels.where((columns["top5"] == labels[:, None]).any(dim=1), predictions)),
-            # The macro average would count a class that was predicted but never occurs as a class with no hits.
-            "mean_class_accuracy": multiclass_recall(predictions, labels, classes, average=None)[
-                labels.unique()
-            ].mean(),
+            "mean_class_accuracy": torch.div(*hits(predictions)).mean(),
             "calibration_error": calibration_error(""),
             "zero_shot_accuracy": accuracy(columns["zero_shot_prediction"]),
             "zero_shot_calibration_error": calibration_error("zero_shot_"),
         }
         if "pooled_prediction" in columns:
             metrics["pooled_accuracy"] = accuracy(columns["pooled_prediction"])
-        return {name: 100 * float(value) for name, value in metrics.items()}
+        return {name: round(100 * float(value), 10) for name, value in metrics.items()}

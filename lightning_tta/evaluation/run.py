@@ -99,7 +99,7 @@ class Run:
     def progress(self) -> dict[str, Any]:
         # Copies, since torch would save a slice with all of its storage.
         columns = {name: torch.tensor(values) for name, values in self.records.filled().items()}
-        return {"columns": columns, "state": state_of(self.method), "seconds": self.clock.seconds}
+        return {"columns": columns, "state": state_of(self.method), "seconds": self.clock.readings()}
 
     def resume(self, progress: dict[str, Any]) -> None:
         # An online method that keeps its state elsewhere can only be brought to this point by going there again.
@@ -111,7 +111,7 @@ class Run:
 
     def metrics(self) -> dict[str, float]:
         measured = self.records.metrics(len(self.listing.task.classnames))
-        return {**measured, "samples": len(self.rows), **self.clock.seconds, **peak_memory(self.clock.device)}
+        return {**measured, "samples": len(self.rows), **self.clock.readings(), **peak_memory(self.clock.device)}
 
     def by_part(self) -> dict[str, Any]:
         """The metrics of each part of a chain."""
