@@ -1,12 +1,5 @@
-# A small comparison on the built-in Digits: no data to download, and 420 views to encode.
-methods:
-  - ZeroShot
-  - A2Memory
-  - Rehearsal
-  - {class_path: IMA, init_args: {views: 10}}
-  - {class_path: TMA, init_args: {views: 10}}
+# A small comparison on the built-in Digits. Its 300 images are encoded once, for all twelve runs.
+methods: [ZeroShot, TDA, A2Memory, Rehearsal]
 benchmarks: [Digits]
-backbones: [ViT-B-32]
-seeds: [0, 1]
-data:
-  limit: 20
+backbones: [ViT-B-16]
+seeds: [0, 1, 2]
