@@ -1,5 +1,6 @@
 """The `test` command."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -7,10 +8,11 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
 from lightning_tta.cli.parser import PROGRAM, Parser, instantiating
 from lightning_tta.data import Benchmark
-from lightning_tta.errors import InputError
+from lightning_tta.errors import InputError, require
 from lightning_tta.evaluation import Evaluation
 from lightning_tta.evaluation.exports import Export
 from lightning_tta.evaluation.folder import new_folder
+from lightning_tta.evaluation.tracking import wandb_logger, wandb_loggers, wandb_run
 from lightning_tta.methods import Method
 
 TRAINER_DEFAULTS = {"devices": 1, "logger": False, "enable_checkpointing": False, "enable_model_summary": False}
@@ -50,6 +52,7 @@ class TestCommand(LightningCLI):
         parser.add_argument("--output", type=str | None, help="The run's folder; by default a new one under runs/.")
         parser.add_argument("--save", type=list[Export], default=[], help="What else to write in the run's folder.")
         parser.add_argument("--state", type=str | None, help="A saved state for an online method to start from.")
+        parser.add_argument("--wandb", type=str | None, help="Log the run to this W&B project.")
         parser.set_defaults({"data": {"class_path": "lightning_tta.data.digits.Digits"}})
 
     def parse_arguments(self, parser: Any, args: Any) -> None:
@@ -69,15 +72,26 @@ class TestCommand(LightningCLI):
         output = self.config.output or new_folder(type(self.model).__name__, type(self.datamodule).__name__)
         evaluation = Evaluation(output, self.config.save, self.config.state)
         self.trainer.callbacks.append(evaluation)  # type: ignore[attr-defined]
-        self.trainer.test(self.model, datamodule=self.datamodule, verbose=False)
+        if self.config.wandb:
+            require(not wandb_loggers(self.trainer.loggers), "Give either --wandb or a WandbLogger, not both.")
+            self.trainer.loggers = [*self.trainer.loggers, wandb_logger(self.config.wandb)]
+        with wandb_run(self.trainer.loggers):
+            self.trainer.test(self.model, datamodule=self.datamodule, verbose=False)
         return evaluation
+
+    def evaluate_and_print(self) -> None:
+        evaluation = self.evaluate()
+        if self.trainer.is_global_zero:
+            print(summary(evaluation.results, evaluation.output))
 
 
 def main(args: list[str]) -> None:
-    command = TestCommand(args)
-    evaluation = command.evaluate()
-    if command.trainer.is_global_zero:
-        print(summary(evaluation.results, evaluation.output))
+    if os.environ.get("WANDB_SWEEP_ID"):
+        from lightning_tta.sweep.agent import run_trial  # which imports this module
+
+        run_trial(args)
+    else:
+        TestCommand(args).evaluate_and_print()
 
 
 def summary(results: dict[str, Any], output: Path | None) -> str:

@@ -17,7 +17,7 @@ from tqdm.auto import tqdm
 
 from lightning_tta.data import Benchmark
 from lightning_tta.errors import InputError, log, require
-from lightning_tta.evaluation.embeddings import save_embeddings
+from lightning_tta.evaluation.embeddings import EMBEDDINGS, save_embeddings
 from lightning_tta.evaluation.exports import EXPORT_FILES, Export, export
 from lightning_tta.evaluation.folder import RunFolder
 from lightning_tta.evaluation.ranks import Ranks
@@ -25,6 +25,7 @@ from lightning_tta.evaluation.records import Columns, summarise
 from lightning_tta.evaluation.run import Run
 from lightning_tta.evaluation.state import require_state
 from lightning_tta.evaluation.stream import Stream
+from lightning_tta.evaluation.tracking import Tracker
 from lightning_tta.methods import Method
 
 RECORD_SECONDS, MAX_PENDING_STEPS = 0.25, 128  # recording each step would cost more than most steps
@@ -78,7 +79,9 @@ class Evaluation(Callback):
     def _begin(self, method: Method, benchmark: Benchmark, trainer: Trainer, seed: int) -> tuple[int, dict[str, Any]]:
         self.run = run = Run(method, benchmark, trainer.strategy.root_device, seed, self.state)
         self._folder = (
-            None if self.output is None else RunFolder(self.output, [EXPORT_FILES[what] for what in self.save])
+            None
+            if self.output is None
+            else RunFolder(self.output, [EMBEDDINGS, *map(EXPORT_FILES.__getitem__, self.save)])
         )
         if self._folder:
             self._folder.require_unfinished()
@@ -102,8 +105,7 @@ class Evaluation(Callback):
         self._recorded_at = time.perf_counter()
         self._checkpoint_due = self._recorded_at + CHECKPOINT_SECONDS
         run = self.run
-        for logger in trainer.loggers:
-            logger.log_hyperparams(run.description())
+        self._tracker = Tracker(trainer, run)
         title = f"{type(run.method).__name__} on {run.benchmark.title}"
         hidden = trainer.progress_bar_callback is None or not trainer.is_global_zero
         interval = 0.1 if sys.stderr.isatty() else 10  # a log file keeps every redrawn line
@@ -141,8 +143,7 @@ class Evaluation(Callback):
         accuracy, control = run.records.running_accuracy()
         self._bar.set_postfix_str(f"accuracy {accuracy:.2f}, zero-shot {control:.2f}", refresh=False)
         self._bar.update(run.records.done - self._bar.n)
-        for logger in trainer.loggers:
-            logger.log_metrics({"running_accuracy": accuracy, "running_zero_shot": control}, run.records.done)
+        self._tracker.log_progress()
         if self._folder and now >= self._checkpoint_due and run.records.done < len(run.rows):
             self._folder.save_progress(run.progress())
             self._checkpoint_due = now + max(CHECKPOINT_SECONDS, (time.perf_counter() - now) / CHECKPOINT_SHARE)
@@ -176,6 +177,7 @@ class Evaluation(Callback):
             save_embeddings(run, self._folder.path)
             self._folder.finish(self.results, self.predictions)
             self._folder.release()
+        self._tracker.log_plots(self.results, self.predictions, self.output)
         # Every rank holds all the records, so there is nothing left to reduce.
         with warnings.catch_warnings(action="ignore"):
             pl_module.log_dict({name: float(value) for name, value in metrics.items()}, batch_size=1)

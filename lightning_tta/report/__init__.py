@@ -1,1 +1,1 @@
-"""From run folders to plots and a page. Only `page` and `plots` import matplotlib."""
+"""From run folders to plots and a page. `runs`, `groups` and `page` can be imported without matplotlib."""

@@ -12,7 +12,7 @@ from lightning_tta.report.groups import Results, by_benchmark, by_method
 from lightning_tta.report.runs import read_embeddings, read_results, read_run
 
 Table = list[list[str]]  # rows of plain text, the header first
-OPEN_SECTIONS, EMBEDDING_PLOTS = 3, 4
+OPEN_SECTIONS = 3
 RUN_COLUMNS = {
     "accuracy": "Accuracy",
     "zero_shot_accuracy": "Control",
@@ -71,27 +71,19 @@ def is_report(path: Path) -> bool:
 
 def _section(title: str, runs: Results, folders: dict[str, Path], stem: Path, formats: Sequence[str]) -> Iterator[str]:
     # Importing matplotlib takes half a second, which only drawing should cost.
-    from lightning_tta.report import canvas, plots
-    from lightning_tta.report.embeddings import embeddings
+    from lightning_tta.report.canvas import COLOURS
+    from lightning_tta.report.figures import save_figures
 
     methods = by_method(runs)
     notes = dict.fromkeys(note for results in runs.values() for note in results["notes"])
     yield from (f"<p>{escape(note)}</p>" for note in notes)
-    if len(methods) > len(canvas.COLOURS):
-        yield f"<p>The curves show the {len(canvas.COLOURS)} most accurate of {len(methods)} methods or settings.</p>"
+    if len(methods) > len(COLOURS):
+        yield f"<p>The curves show the {len(COLOURS)} most accurate of {len(methods)} methods or settings.</p>"
     series = {label: [read_run(folders[name]) for name in repeats] for label, repeats in methods.items()}
     saved = {label: read_embeddings(folders[next(iter(repeats))]) for label, repeats in methods.items()}
-    episodes = [(label, points) for label, points in saved.items() if points][:EMBEDDING_PLOTS]
-    with canvas.drawing():
-        figures = {name: plot(title, series) for name, plot in plots.PLOTS.items()}
-        for number, (label, points) in enumerate(episodes, 1):
-            figures[f"embeddings{number}"] = embeddings(label, points)
-        images = []
-        for name, figure in figures.items():
-            png, *_ = [canvas.save(figure, Path(f"{stem}_{name}.{suffix}")) for suffix in ("png", *formats)]
-            source = f"data:image/png;base64,{base64.b64encode(png.read_bytes()).decode()}"
-            images.append(f'<img alt="{escape(figure.get_suptitle())}" src="{source}">')
-    yield from images
+    episodes = {label: points for label, points in saved.items() if points}
+    for name, file in save_figures(title, series, episodes, stem, formats).items():
+        yield f'<img alt="Plot: {name}" src="data:image/png;base64,{base64.b64encode(file.read_bytes()).decode()}">'
     rows = [
         [name, label, str(run["seed"]), str(run["samples"]), *(f"{run[metric]:.2f}" for metric in RUN_COLUMNS)]
         for label, repeats in methods.items()
