@@ -84,8 +84,12 @@ def wandb_run(loggers: Sequence[Logger]) -> Iterator[Any]:
 
 
 def _started(logger: WandbLogger) -> Any:
+    options = logger._wandb_init
+    # Lightning always passes these, and W&B then warns that it ignores them.
+    for name in ("anonymous", "project") if os.environ.get("WANDB_SWEEP_ID") else ("anonymous",):
+        options.pop(name, None)
     try:
-        mode = logger._wandb_init.get("mode") or wandb.setup().settings.mode
+        mode = options.get("mode") or wandb.setup().settings.mode
         local = logger._offline or mode in ("offline", "dryrun", "disabled")
         require(
             local or wandb.run or wandb.login(prompt=False, verify=False),

@@ -9,7 +9,7 @@ from pathlib import Path
 from lightning_tta.errors import require
 from lightning_tta.files import write_text
 from lightning_tta.report.groups import Results, by_benchmark, by_method
-from lightning_tta.report.runs import read_embeddings, read_results, read_run
+from lightning_tta.report.runs import FinishedRun, read_embeddings, read_results, read_run
 
 Table = list[list[str]]  # rows of plain text, the header first
 OPEN_SECTIONS = 3
@@ -79,7 +79,9 @@ def _section(title: str, runs: Results, folders: dict[str, Path], stem: Path, fo
     yield from (f"<p>{escape(note)}</p>" for note in notes)
     if len(methods) > len(COLOURS):
         yield f"<p>The curves show the {len(COLOURS)} most accurate of {len(methods)} methods or settings.</p>"
-    series = {label: [read_run(folders[name]) for name in repeats] for label, repeats in methods.items()}
+    series = {label: [FinishedRun(run, {}) for run in repeats.values()] for label, repeats in methods.items()}
+    for label in list(methods)[: len(COLOURS)]:  # only the curves need predictions
+        series[label] = [read_run(folders[name]) for name in methods[label]]
     saved = {label: read_embeddings(folders[next(iter(repeats))]) for label, repeats in methods.items()}
     episodes = {label: points for label, points in saved.items() if points}
     for name, file in save_figures(title, series, episodes, stem, formats).items():

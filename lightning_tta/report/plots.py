@@ -119,7 +119,7 @@ def classes(title: str, series: Series) -> Figure:
     if len(named) > NAMED_CLASSES:
         named = np.concatenate([named[: NAMED_CLASSES // 2], named[-NAMED_CLASSES // 2 :]])
         right.axhline(NAMED_CLASSES / 2 - 0.5, color=GREY, linewidth=0.5)
-        right.set_title("The classes that gain and lose most")
+        right.set_title("The classes that fare best and worst")
     for number, (colour, own) in enumerate(zip(COLOURS, gains, strict=False)):
         ordered = np.sort(own[np.isfinite(own)])[::-1]
         left.stairs(ordered, color=colour, baseline=None, linewidth=1.5)

@@ -77,6 +77,11 @@ def curves(summary: Summary) -> Figure:
             axes.xaxis.set_major_formatter("{x:g}")
         elif len(levels) <= MAX_TICKS and summary.sweep.method == "grid":
             axes.set_xticks(levels, [f"{level:g}" for level in levels])
+        else:
+            axes.locator_params("x", integer=all(isinstance(level, int) for level in levels))
+        low, high = axes.get_ylim()
+        if metric.endswith("accuracy") and high - low < 1:  # or a single sample would look like a leap
+            axes.set_ylim((low + high - 1) / 2, (low + high + 1) / 2)
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=3)
     return figure
 

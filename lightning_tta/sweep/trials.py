@@ -100,8 +100,8 @@ def _labels_of(part: Benchmark) -> str:
     if split := part.hparams.get("split"):
         return f"{part.title}'s {split} split"
     if isinstance(part, Features):
-        return f"{part.root.name} (a features file, which does not record its split)"
-    return f"the whole of {part.title} (which has no separate validation split)"
+        return f"{part.root.name} (split not recorded)"
+    return f"the whole of {part.title} (no validation split)"
 
 
 @contextmanager
