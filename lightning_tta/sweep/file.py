@@ -3,8 +3,6 @@
 import math
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice, product
 from pathlib import Path
@@ -14,6 +12,7 @@ from typing import Any
 import yaml
 
 from lightning_tta.cli.test import SUMMARY
+from lightning_tta.compare.plan import naming
 from lightning_tta.errors import InputError, require, suggestion
 from lightning_tta.files import read_text
 from lightning_tta.sweep.distributions import Parameter
@@ -38,7 +37,7 @@ def read_sweep(path: Path, count: int | None = None, seed: int = 0) -> Sweep:
     """At most `count` points, or the file's `run_cap`. Those of a random sweep follow from the seed."""
     require(path.is_file(), f"{path} is not a file. Give a W&B sweep file, such as one in sweeps/.")
     text = read_text(path)
-    with _blaming(str(path)):
+    with naming(str(path)):
         try:
             content = yaml.safe_load(text)
         except yaml.YAMLError as error:
@@ -50,14 +49,6 @@ def read_sweep(path: Path, count: int | None = None, seed: int = 0) -> Sweep:
         distinct = list({describe(point): point for point in points}.values())
         options = _fixed_options(content.get("command"))
         return Sweep(path.stem, content["method"], options, distinct, *_metric(content.get("metric")))
-
-
-@contextmanager
-def _blaming(place: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{place}: {error}") from error
 
 
 def _flattened(parameters: Any, prefix: str = "") -> dict[str, Any]:
@@ -76,7 +67,7 @@ def _points(method: Any, specs: dict[str, Any], count: int | None, seed: int) ->
     require(method == "grid" or (count or 0) <= MAX_POINTS, too_many)
     columns = []
     for name, spec in specs.items():
-        with _blaming(name):
+        with naming(name):
             # A generator for each, so that a higher count or another parameter leaves the earlier draws as they were.
             parameter, generator = Parameter(spec), Random(f"{seed}/{name}")
             draws = (parameter.draw(generator) for _ in range(count or 0))
