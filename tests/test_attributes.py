@@ -240,7 +240,7 @@ def test_a_server_that_hangs_up(server, refusal):
 
 def test_a_missing_client(refusal, monkeypatch):
     monkeypatch.setitem(sys.modules, "openai", None)
-    assert "lightning_tta[attributes]" in refusal(*PETS)
+    assert "pip install openai" in refusal(*PETS)
 
 
 @pytest.mark.parametrize(

@@ -90,7 +90,8 @@ def test_a_doubtful_table_is_refused(text, classnames, cause, photos):
 def test_numbers_label_repeated_names_and_case_makes_no_new_class(photos):
     numbered = table(photos, "path;label\ncat/a.JPG;2,0\ncat/deep/b.png;0")
     assert ImageFolder(numbered, classnames=["crane", "a/b", "crane"]).listing.labels.tolist() == [2, 0]
-    assert set(listed(table(photos, CLEAN + "cat/deep/b.png,CAT")).values()) == set(CLASSES)
+    for spelling in ("CAT", "cat.", "ｃａｔ"):
+        assert set(listed(table(photos, f"{CLEAN}cat/deep/b.png,{spelling}")).values()) == set(CLASSES)
 
 
 def test_every_mode_is_read_as_it_is_shown():

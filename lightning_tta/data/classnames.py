@@ -12,8 +12,8 @@ def readable(classname: str) -> str:
 
 
 def comparable(classname: str) -> str:
-    """The name without the differences that CLIP's tokenizer, or a file system, would not keep."""
-    return " ".join(unicodedata.normalize("NFC", readable(classname)).casefold().split())
+    """The name without the differences that typing, CLIP's tokenizer or a file system make."""
+    return " ".join(unicodedata.normalize("NFKC", readable(classname)).casefold().split()).removesuffix(".")
 
 
 def read_classnames(given: list[str] | str | Path) -> list[str]:

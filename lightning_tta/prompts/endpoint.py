@@ -21,7 +21,7 @@ class Endpoint:
         try:
             import openai
         except ImportError as error:
-            raise InputError("This needs the openai package. Run: pip install 'lightning_tta[attributes]'") from error
+            raise InputError("This needs the openai package. Run: pip install openai") from error
         self.llm, self.retries, self._openai = llm, retries, openai
         self.url = _checked_url(base_url or os.environ.get("OPENAI_BASE_URL") or OPENAI_URL)
         self._key = key = os.environ.get(KEY_VARIABLE, "").strip()
