@@ -79,7 +79,7 @@ def test_text_features_and_gradients_equal_the_77_token_way_however_they_are_pac
     names = [" ".join(random.choices(["dog", "!", "sea", "x9"], k=random.choice([1, 2, 5, 90]))) for _ in range(12)]
     monkeypatch.setattr(packing, "ROW_TOKENS", random.choice([7, 96]))
     monkeypatch.setattr(learner, "CPU_ROWS", 1 + seed)
-    monkeypatch.setattr(learner, "KEPT_TOKENS", 100 * seed)
+    monkeypatch.setattr(learner, "KEPT_TOKENS", 300 * seed)
     ours, twin = begun(TPT(backbone=tiny), names, exact=False).learner, Twin(tiny, names)
     context = (twin.initial + 0.01 * torch.randn(4, 32)).requires_grad_()
     expected, trace = twin.text(context), ours.trace(context.float())
@@ -95,7 +95,7 @@ def test_activations_stop_growing_with_the_classes(tiny, monkeypatch):
     def kept_values(classes):
         sizes, tuner = [], begun(TPT(backbone=tiny), ["dog", "cat"] * (classes // 2), exact=False).learner
         with torch.autograd.graph.saved_tensors_hooks(lambda saved: sizes.append(saved.numel()), lambda _: None):
-            tuner.trace(tuner.context)
+            assert tuner.first_trace.text.shape == tuner.trace(tuner.context).text.shape
         return sum(sizes)
 
     assert 0 < kept_values(1280) < 1.1 * kept_values(320)

@@ -2,7 +2,7 @@
 
 from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor, nn
@@ -16,8 +16,8 @@ from lightning_tta.methods.prompt_baselines.frozen import FrozenLayers
 from lightning_tta.methods.prompt_baselines.packing import Pack, pack_prompts
 
 CPU_ROWS, GPU_ROWS = 8, 64  # encoded at once
-KEPT_TOKENS = 6144  # 1.5 GB of activations in a ViT-B's text encoder; those of further tokens are computed again
-GRADIENT_NORM = 64.0  # of the largest class's gradient as it enters the encoder: well inside float16's range
+KEPT_TOKENS = 6400  # in float32, 1.6 GB of a ViT-B text encoder's activations; further ones are computed again
+GRADIENT_NORM = 512.0  # of the largest class's gradient as it enters the encoder: the middle of what float16 carries
 
 
 @dataclass(frozen=True)
@@ -52,28 +52,31 @@ class PromptLearner:
         words = towers.model.token_embedding(opening_tokens[1:shared].to(device))
         self.context = words if context is None else context.to(words)
         self.packs = pack_prompts(tokens, shared, CPU_ROWS if device.type == "cpu" else GPU_ROWS, device)
+        self.kept_tokens = KEPT_TOKENS * torch.float32.itemsize // towers.dtype.itemsize
         self.layers = FrozenLayers() if device.type == "cpu" and towers.dtype == torch.float32 else nullcontext()
 
     @cached_property
     def first_trace(self) -> Trace:
         """Of the initial context, where every episode begins."""
-        return self.trace(self.context)
+        return self._trace(self.context, self.kept_tokens)
 
-    @torch.enable_grad()
     def trace(self, context: Tensor) -> Trace:
-        context, text, tokens = context.detach().requires_grad_(), [], 0
-        for pack in self.packs:
-            tokens += pack.tokens.numel()
-            kept = tokens <= KEPT_TOKENS
-            text.append(
-                self._encode(context, pack) if kept else checkpoint(self._encode, context, pack, use_reentrant=False)
-            )
-        return Trace(context, torch.cat(text))
+        """Of any other context, in the memory that the first trace leaves."""
+        return self._trace(context, self.kept_tokens - sum(pack.tokens.numel() for pack in self.packs))
 
     @torch.no_grad()
     def encode(self, context: Tensor) -> Tensor:
         """words × width → unit features, C × D"""
         return torch.cat([self._encode(context.detach(), pack) for pack in self.packs])
+
+    @torch.enable_grad()
+    def _trace(self, context: Tensor, room: int) -> Trace:
+        context, text = context.detach().requires_grad_(), []
+        for pack in self.packs:
+            room -= pack.tokens.numel()
+            encode = self._encode if room >= 0 else partial(checkpoint, self._encode, use_reentrant=False)
+            text.append(encode(context, pack))
+        return Trace(context, torch.cat(text))
 
     def _encode(self, context: Tensor, pack: Pack) -> Tensor:
         model = self.towers.model
