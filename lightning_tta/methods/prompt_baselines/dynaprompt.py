@@ -43,10 +43,7 @@ class DynaPrompt(PromptTuning):
             state.residuals[state.queue[0]], state.used[state.queue[0]] = 0, False
         # Weight decay moves every used prompt at every sample, so their features cannot be kept.
         contexts, initial = learner.context + state.residuals, learner.first_trace
-        text = [
-            learner.encode(each) if used else initial.text.detach()
-            for each, used in zip(contexts, state.used, strict=True)
-        ]
+        text = [learner.encode(each) if used else initial.text for each, used in zip(contexts, state.used, strict=True)]
         logits = torch.stack([self.logits(features, each) for each in text])  # M × V × C
         chosen = self.select(logits)
         ranked = entropy(logits[chosen]).mean(dim=0).argsort(stable=True)

@@ -1,14 +1,13 @@
 """The classes' text features as a differentiable function of the words before the class name."""
 
+from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 
 import torch
 from torch import Tensor, nn
 from torch.linalg import vector_norm
 from torch.nn.functional import normalize
-from torch.utils.checkpoint import checkpoint
 
 from lightning_tta.encoders.towers import Towers
 from lightning_tta.errors import require
@@ -16,21 +15,33 @@ from lightning_tta.methods.prompt_baselines.frozen import FrozenLayers
 from lightning_tta.methods.prompt_baselines.packing import Pack, pack_prompts
 
 CPU_ROWS, GPU_ROWS = 8, 64  # encoded at once
-KEPT_TOKENS = 6400  # in float32, 1.6 GB of a ViT-B text encoder's activations; further ones are computed again
+KEPT_TOKENS = 5120  # in float32, 1.3 GB of a ViT-B text encoder's activations; further ones are computed again
 GRADIENT_NORM = 512.0  # of the largest class's gradient as it enters the encoder: the middle of what float16 carries
 
 
-@dataclass(frozen=True)
 class Trace:
-    """A forward pass that gradients can be taken through, any number of times."""
+    """A forward pass that gradients can be taken through, any number of times. It keeps `room` tokens' activations."""
 
-    context: Tensor  # words × width
-    text: Tensor  # C × D
+    def __init__(self, encode: Callable[[Tensor, Pack], Tensor], packs: list[Pack], context: Tensor, room: int) -> None:
+        self.encode, self.packs, self.context = encode, packs, context.detach().requires_grad_()
+        self.parts = []
+        for pack in packs:
+            room -= pack.tokens.numel()
+            # torch's checkpoint would still build a graph, and the process grew half a gigabyte larger with it.
+            with torch.set_grad_enabled(room >= 0):
+                self.parts.append(encode(self.context, pack))
+        self.text = torch.cat(self.parts).detach()  # C × D
 
     def backward(self, text_gradient: Tensor) -> Tensor:
-        """A loss's gradient at the text features (C × D) → its gradient at the context."""
+        """A loss's gradient at the text features (C × D) → its gradient at the context (words × width)."""
         unit = (vector_norm(text_gradient, dim=1).max() / GRADIENT_NORM).clamp(min=1e-20)
-        return unit * torch.autograd.grad(self.text, self.context, text_gradient / unit, retain_graph=True)[0]
+        slopes = (text_gradient / unit).split([len(part) for part in self.parts])
+        gradient = torch.zeros_like(self.context)
+        for pack, part, own in zip(self.packs, self.parts, slopes, strict=True):
+            with torch.enable_grad():
+                text = part if part.requires_grad else self.encode(self.context, pack)
+            gradient += torch.autograd.grad(text, self.context, own, retain_graph=part.requires_grad)[0]
+        return unit * gradient
 
 
 class PromptLearner:
@@ -58,25 +69,17 @@ class PromptLearner:
     @cached_property
     def first_trace(self) -> Trace:
         """Of the initial context, where every episode begins."""
-        return self._trace(self.context, self.kept_tokens)
+        return Trace(self._encode, self.packs, self.context, self.kept_tokens)
 
     def trace(self, context: Tensor) -> Trace:
         """Of any other context, in the memory that the first trace leaves."""
-        return self._trace(context, self.kept_tokens - sum(pack.tokens.numel() for pack in self.packs))
+        room = self.kept_tokens - sum(pack.tokens.numel() for pack in self.packs)
+        return Trace(self._encode, self.packs, context, room)
 
     @torch.no_grad()
     def encode(self, context: Tensor) -> Tensor:
         """words × width → unit features, C × D"""
         return torch.cat([self._encode(context.detach(), pack) for pack in self.packs])
-
-    @torch.enable_grad()
-    def _trace(self, context: Tensor, room: int) -> Trace:
-        context, text = context.detach().requires_grad_(), []
-        for pack in self.packs:
-            room -= pack.tokens.numel()
-            encode = self._encode if room >= 0 else partial(checkpoint, self._encode, use_reentrant=False)
-            text.append(encode(context, pack))
-        return Trace(context, torch.cat(text))
 
     def _encode(self, context: Tensor, pack: Pack) -> Tensor:
         model = self.towers.model
