@@ -1,53 +1,10 @@
-from collections import Counter
 
 import pytest
 import torch
 from helpers import REPOSITORY, clip_like, run_test, save_features, started, step_through
-from twins import entropy_of, unit
+from twins import mta, tps, unit, zero
 
 from lightning_tta import MTA, TPS, ZERO, InputError
-
-
-def tps(views, prototypes, lr, steps, weight_decay, fraction):
-    shifts = torch.zeros_like(prototypes, requires_grad=True)
-    optimiser = torch.optim.AdamW([shifts], lr=lr, weight_decay=weight_decay)
-    for _ in range(steps):
-        probabilities = (100 * views @ unit(prototypes + shifts).T).softmax(1)
-        confident = entropy_of(probabilities).argsort()[: int(len(views) * fraction)]
-        optimiser.zero_grad()
-        entropy_of(probabilities[confident].mean(0)).backward()
-        optimiser.step()
-    return 100 * unit(prototypes + shifts).detach() @ views[0]
-
-
-def zero(logits, voters):
-    """The votes, and what settled the prediction."""
-    ranked = logits[entropy_of(logits.softmax(1)).argsort()]
-    votes = Counter(ranked[:voters].argmax(1).tolist())
-    tied = [name for name, count in votes.items() if count == max(votes.values())]
-    predicted = [name for name in ranked[voters:].argmax(1).tolist() if name in tied]
-    if len(tied) > 1:
-        votes[predicted[0] if predicted else max(tied, key=lambda name: ranked[voters, name])] += 1
-    way = "majority" if len(tied) == 1 else "prediction" if predicted else "preference"
-    return logits.new_tensor([votes[name] for name in range(logits.shape[1])]), way
-
-
-def mta(views, prototypes, affinity_weight=4.0, entropy_weight=0.2):
-    distances = (views[:, None] - views).square().sum(-1)
-    variances = distances.sort().values[:, 1 : 1 + int(0.3 * (len(views) - 1))].mean(1) / 2
-    probabilities = (100 * views @ prototypes.T).softmax(1)
-    mode, inliers = views[0], views.new_ones(len(views)) / len(views)
-
-    def kernel():
-        return torch.exp(-(views - mode).square().sum(1) / (2 * variances))
-
-    for _ in range(5):
-        for _ in range(5):
-            agreement = probabilities @ probabilities.T @ inliers
-            inliers = ((kernel() + affinity_weight * agreement) / entropy_weight).softmax(0)
-        for _ in range(5):
-            mode = unit((inliers * kernel()) @ views)
-    return 100 * prototypes @ mode
 
 
 @pytest.mark.parametrize("steps", [0, 1, 2, 4])

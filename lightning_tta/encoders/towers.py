@@ -96,18 +96,20 @@ class Towers:
         words = self.model.token_embedding(tokens[:, : int(ends.max()) + 1].to(self.device))
         if context is not None:
             words[:, 1 : 1 + len(context)] = context.to(words)
-        return self.encode_words(words, ends.to(self.device))
-
-    def encode_words(self, words: Tensor, ends: Tensor) -> Tensor:
-        """Word embeddings, n × length × width, and each row's end position → unit features, n × D."""
-        model, length = self.model, words.shape[1]
+        length = words.shape[1]
+        words += self.model.positional_embedding[:length]
+        places = (torch.arange(len(ends)) * length + ends).to(self.device)
         with self.arithmetic():
-            states = model.transformer(words + model.positional_embedding[:length], model.attn_mask[:length, :length])
-            pooled = model.ln_final(states[torch.arange(len(ends), device=self.device), ends])
-            projection = model.text_projection
-            if projection is not None:
-                pooled = projection(pooled) if isinstance(projection, nn.Module) else pooled @ projection
-        return normalize(pooled.float(), dim=-1)
+            features = self.text_features(words, self.model.attn_mask[:length, :length], places)
+        return normalize(features.float(), dim=-1)
+
+    def text_features(self, words: Tensor, mask: Tensor, ends: Tensor) -> Tensor:
+        """Word and position embeddings (rows × length × width) → features at the flat places `ends`, not normalised."""
+        pooled = self.model.ln_final(self.model.transformer(words, mask).flatten(0, 1)[ends])
+        projection = self.model.text_projection
+        if projection is None:
+            return pooled
+        return projection(pooled) if isinstance(projection, nn.Module) else pooled @ projection
 
 
 def pools_class_token(visual: Any) -> bool:

@@ -6,5 +6,6 @@ from lightning_tta.methods.base import Method
 from lightning_tta.methods.encoder_baselines import *
 from lightning_tta.methods.episodic_baselines import *
 from lightning_tta.methods.online_baselines import *
+from lightning_tta.methods.prompt_baselines import *
 from lightning_tta.methods.rehearsal import Rehearsal
 from lightning_tta.methods.zero_shot import ZeroShot

@@ -5,7 +5,7 @@ from contextlib import nullcontext
 from functools import cached_property
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.linalg import vector_norm
 from torch.nn.functional import normalize
 
@@ -85,9 +85,7 @@ class PromptLearner:
         model = self.towers.model
         words = model.token_embedding(pack.tokens)
         words[:, 1 : 1 + len(context)] = context
+        words = words + model.positional_embedding[pack.positions]
         with self.towers.arithmetic(), self.layers:
-            states = model.transformer(words + model.positional_embedding[pack.positions], pack.mask.to(words))
-            pooled, projection = model.ln_final(states.flatten(0, 1)[pack.ends]), model.text_projection
-            if projection is not None:
-                pooled = projection(pooled) if isinstance(projection, nn.Module) else pooled @ projection
-        return normalize(pooled.to(context), dim=-1)
+            features = self.towers.text_features(words, pack.mask.to(words), pack.ends)
+        return normalize(features.to(context), dim=-1)
