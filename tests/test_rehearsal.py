@@ -10,6 +10,7 @@ from lightning_tta.evaluation.state import restore, state_of
 from lightning_tta.files import read_tensors, write_tensors
 from lightning_tta.methods.rehearsal import memory
 from lightning_tta.methods.rehearsal.sentences import SHORTLIST, SentenceMixture
+from lightning_tta.methods.rehearsal.stream import balancing_bias, plausible_classes
 
 
 def literal_predictor(f, z, means=True, neighbours=True, balance=True, recency=True):
@@ -43,7 +44,8 @@ def literal_predictor(f, z, means=True, neighbours=True, balance=True, recency=T
         b = torch.zeros_like(shares)
         for _ in range(5 * balance):
             mass = ((logits + b).softmax(1).sum(0) + 1).log()
-            b = (0.75 * (b + mass[plausible].quantile(0.5) - mass) * plausible).clamp(min=floor)
+            median = (mass if floor == 0 else mass[plausible]).quantile(0.5)
+            b = (0.75 * (b + median - mass) * plausible).clamp(min=floor)
         return b
 
     def votes(v, mu, q, voters, covered):
@@ -193,6 +195,12 @@ def test_a_sample_unlike_the_past_gets_its_zero_shot_prediction():
     stranger = normalize(features.mean(0) + torch.eye(65)[-1], dim=1)
     outputs = method.test_step(stranger)
     torch.testing.assert_close(outputs["logits"].softmax(0), outputs["control"][0].softmax(0))
+
+
+def test_an_absent_lookalike_is_not_lifted_when_most_classes_are_absent():
+    shares = torch.tensor([0.24, 0.24, 0.24, 0.24, 0.04, *[1e-9] * 15])
+    assert balancing_bias(shares.expand(500, -1), plausible_classes(shares), lift_only=True).max() < 1e-3
+    assert balancing_bias(shares[:5].expand(500, -1), plausible_classes(shares[:5]), lift_only=True)[4] > 0.5
 
 
 def test_it_corrects_biased_text():

@@ -40,15 +40,15 @@ def agreement(deviations: Tensor, partners: Tensor, weights: Tensor | float = 1.
 
 
 def balancing_bias(probabilities: Tensor, plausible: Tensor, lift_only: bool) -> Tensor:
-    """A bias that moves each plausible class's mass part of the way to their median: n × C, C → C
+    """A bias that moves each plausible class's mass part of the way to the median: n × C, C → C
 
-    Where most classes are absent the median is near zero, so none of them is lifted.
+    Lifting goes by the median of all classes. Where most are absent it is near zero, so none of them is lifted.
     """
     bias = torch.zeros_like(probabilities[0])
     for _ in range(BALANCE_STEPS):
         factors = bias.exp()
         log_mass = (factors * ((probabilities @ factors).reciprocal() @ probabilities)).log1p()
-        median = log_mass.where(plausible, torch.nan).nanquantile(0.5)
+        median = log_mass.where(plausible | lift_only, torch.nan).nanquantile(0.5)
         bias = BALANCE * (bias + median - log_mass) * plausible
         if lift_only:
             bias = bias.clamp(min=0)
