@@ -101,12 +101,10 @@ class DOTA(OnlineBaseline):
         masses = state.masses + probabilities.sum(dim=1)
         kept, shares = state.masses / masses, probabilities / masses[:, None]
         terms = (views - state.means[:, None]).mul_(shares.sqrt()[..., None])  # C × V × D
-        if self.settings.exact:
-            state.covariances.mul_(kept[:, None, None]).baddbmm_(terms.mT, terms)
-        else:
-            rows = terms.flatten(0, 1).T
-            state.covariances.mul_((kept @ state.traces / state.traces.sum()).nan_to_num()).add_(linear(rows, rows))
-            state.traces.mul_(kept).add_(vecdot(terms, terms).sum(dim=1))
+        fading = kept if self.settings.exact else (kept @ state.traces / state.traces.sum()).nan_to_num()
+        state.traces.mul_(kept).add_(vecdot(terms, terms).sum(dim=1))
+        terms = terms.reshape(len(state.covariances), -1, views.shape[1])
+        state.covariances.mul_(fading.view(-1, 1, 1)).baddbmm_(terms.mT, terms)
         state.means.mul_(kept[:, None]).addmm_(shares, views)
         state.masses = masses
         state.steps += 1

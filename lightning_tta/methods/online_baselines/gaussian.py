@@ -15,6 +15,8 @@ NO_SPREAD = 1e-12  # the residuals of copies of one image leave only rounding
 def solve(covariance: Tensor, means: Tensor) -> Tensor:
     """Each Σ⁻¹μ, for a positive definite Σ: D × D, C × D → C × D"""
     factor = torch.linalg.cholesky_ex(covariance).L  # which, unlike `cholesky`, does not wait for the device
+    if 2 * len(means) > len(covariance):  # a product is several times faster than that many substitutions
+        return linear(means, torch.cholesky_inverse(factor))
     return torch.cholesky_solve(means.T, factor).T
 
 
