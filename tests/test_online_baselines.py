@@ -42,7 +42,7 @@ CASES = [
     (ECALP, {}, None, {}, twin.ecalp, ()),
     (ECALP, {}, None, {"views": 3, "classes": 2, "samples": 20}, twin.ecalp, ()),
     (OGA, {}, None, {}, twin.oga, ()),
-    (OGA, {}, None, {"width": 6}, twin.oga, ()),  # more than 4·D entries
+    (OGA, {"capacity": 30}, None, {"width": 8}, twin.oga, (30,)),  # more than 4·D entries
     (OGA, {"capacity": 4, "shrunk_means": False}, None, {}, twin.oga, (4, False)),
 ]
 
