@@ -60,7 +60,7 @@ def literal_predictor(f, z, means=True, neighbours=True, balance=True, recency=T
 
     covered = coverage(z)
     q = (z + covered * bias(z, -torch.inf)).softmax(1)
-    for _ in range(4):
+    for _ in range(8):
         corrected = z + torch.stack([votes(x[i], without(i, q), q, mutual[i], covered) for i in range(n)])
         covered, b = coverage(corrected), bias(corrected, 0)
         q = (corrected + b).softmax(1)

@@ -9,7 +9,7 @@ from torch.nn.functional import embedding_bag, normalize
 from lightning_tta.linear import linear, outer_products
 from lightning_tta.methods.rehearsal import stream
 
-ROUNDS = 4
+ROUNDS = 8
 SHRINKAGE = 0.3  # of the covariance towards a sphere, in samples for each dimension
 PRIOR_MASS = 2  # samples at the centre that each class mean starts from
 SHARPNESS = 17
