@@ -1,4 +1,3 @@
-
 import pytest
 import torch
 from helpers import REPOSITORY, clip_like, run_test, save_features, started, step_through

@@ -33,7 +33,7 @@ def test_a_template_file_as_windows_saves_it():
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_cupl_file_is_matched_by_name(encoding):
-    content = {"unused": ["x"], "A {b}, c/d": ["é", "two"], "Sea lion": ["one"]}
+    content = {"unused": ["x"], "A {b}, c/d": ["é", "two"], "Sea lion": ["one", " "]}
     Path("cupl.json").write_text(json.dumps(content, ensure_ascii=False), encoding)
     assert sentences("cupl.json") == [["one"], ["é", "two"]]
 

@@ -62,7 +62,9 @@ def _parsed(content: dict[str, Any]) -> Bank:
         return Bank(
             list(content["descriptions"]), list(content["descriptions"].values()), content.get("attributes", [])
         )
-    return Bank(list(content), list(content.values()), [])
+    # Published files have the odd empty sentence. With no attributes to line up with, it can simply go.
+    kept = [[s for s in each if s.strip()] if isinstance(each, list) else each for each in content.values()]
+    return Bank(list(content), kept, [])
 
 
 def descriptions_for(classnames: list[str], path: Path) -> list[list[str]]:
