@@ -35,6 +35,14 @@ def read_rows(path):
         return list(csv.DictReader(file))
 
 
+def assert_same_predictions(folder, other):
+    """Another process may use other threads and batches, so its probabilities agree only to rounding."""
+    for row, expected in zip(*(read_rows(Path(each, "predictions.csv")) for each in (folder, other)), strict=True):
+        for name, value in expected.items():
+            inexact = name.endswith(("confidence", "entropy"))
+            assert abs(float(row[name]) - float(value)) < 2e-3 if inexact else row[name] == value, (name, row, expected)
+
+
 def clip_like(classes=6, sentences=1, samples=20, views=1, width=32, seed=0, dtype=torch.float32):
     """Text (classes × sentences × width), image features (samples × views × width) and labels.
 

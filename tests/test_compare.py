@@ -7,7 +7,7 @@ from statistics import fmean, stdev
 import pytest
 import yaml
 from conftest import save_backbone
-from helpers import photo, read_rows, run_test, save_features
+from helpers import assert_same_predictions, photo, read_rows, run_test, save_features
 
 from lightning_tta import Method
 from lightning_tta.cli import main
@@ -256,7 +256,7 @@ def test_a_cold_cell_on_two_devices_has_no_store_and_the_same_predictions(compar
     printed = compare("--cold=true", "--trainer.devices=2", **plan).out
     (cold,) = results()
     assert (cold["devices"], cold["encoded_images"], cold["settings"]["store"]) == (2, 30, False)
-    assert (folders()[0] / "predictions.csv").read_text() == (warm / "predictions.csv").read_text()
+    assert_same_predictions(folders()[0], warm)
     assert "1 run, 0 already" in printed and "shared a process" not in printed
     assert "1 already finished" in compare("--trainer.devices=2", **plan).out
 

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from helpers import REPOSITORY, run_test
+from helpers import REPOSITORY, assert_same_predictions, run_test
 
 COMMAND = ["-m", "lightning_tta", "test", "--trainer.accelerator=cpu", "--output=run"]
 
@@ -23,7 +23,7 @@ def python(*args, fault="0 0 0", **variables):
 
 
 def on_one_device(tiny, model, size):
-    """The run's options, after running it into alone/. That fills the store, so predictions must be exactly equal."""
+    """The run's options, after running it into alone/. That fills the store."""
     args = [f"--model=faults.{model}", f"--model.backbone={tiny}", "--model.lr=0.5", "--model.views=10"]
     run_test(*args, f"--data.size={size}", output="alone")
     Path("steps0.log").unlink()
@@ -32,7 +32,7 @@ def on_one_device(tiny, model, size):
 
 def assert_equals_one_device(finished):
     assert finished.returncode == 0, finished.stderr
-    assert Path("run/predictions.csv").read_text() == Path("alone/predictions.csv").read_text()
+    assert_same_predictions("run", "alone")
 
 
 def steps(rank):
@@ -76,7 +76,7 @@ def test_a_rank_that_dies_fails_the_run_which_then_resumes(model, rank, stop, ti
     Path("steps0.log").unlink()
     run_test(*args)
     assert 0 < steps(0) < 31
-    assert Path("run/predictions.csv").read_text() == Path("alone/predictions.csv").read_text()
+    assert_same_predictions("run", "alone")
 
 
 def test_a_killed_run_resumes_on_more_devices(tiny):
