@@ -27,7 +27,7 @@ CASES = {case.__name__: case for case in CPU_CASES + GPU_CASES}
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m speed", description="Time lightning_tta against the usual way.")
-    parser.add_argument("--full", action="store_true", help="sizes that give steady figures, in about 15 minutes")
+    parser.add_argument("--full", action="store_true", help="sizes that give steady figures, in about 12 minutes")
     parser.add_argument(
         "--gpu", action="store_true", help="the GPU tests and timings, with random weights and no network"
     )
