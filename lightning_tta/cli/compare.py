@@ -23,6 +23,7 @@ from lightning_tta.data.standard import StandardBenchmark
 from lightning_tta.errors import InputError, log
 from lightning_tta.evaluation.folder import new_folder
 from lightning_tta.methods import Method
+from lightning_tta.process import exit_on_sigterm
 
 ENTRY = "Each is a name, or {class_path, init_args, name, skip}"
 FAILED = 1  # the status if a cell failed; a refused plan gives 2
@@ -118,7 +119,7 @@ def _quiet_repeats() -> Iterator[None]:
 @contextmanager
 def _orderly_termination() -> Iterator[None]:
     """By default SIGTERM would leave a cell's child process running."""
-    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    before = exit_on_sigterm()
     try:
         yield
     finally:

@@ -60,12 +60,12 @@ def code_digest(module: str) -> str:
 
 
 def _images_digest(benchmark: Benchmark, rows: np.ndarray, store: Store) -> str:
-    owners, digests = benchmark.part_of(rows), []
-    for number, (part, start) in enumerate(zip(benchmark.parts, benchmark.part_starts(), strict=True)):
+    digests = []
+    for part, own in benchmark.rows_by_part(rows):
         if isinstance(part, ImageBenchmark):
             # The encoder's own shelf, so that neither reads a file that the other has.
             with store.shelf("digests", part.listing.task.benchmark) as memory:
-                digests += content_digests([part.source(row) for row in rows[owners == number] - start], memory)
+                digests += content_digests([part.source(row) for row in own], memory)
     return _short(digests)
 
 

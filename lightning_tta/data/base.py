@@ -112,6 +112,11 @@ class Benchmark(LightningDataModule, ABC):
     def part_of(self, rows: np.ndarray) -> np.ndarray:
         return self.part_starts().searchsorted(rows, side="right") - 1
 
+    def rows_by_part(self, rows: np.ndarray) -> list[tuple["Benchmark", np.ndarray]]:
+        """Each part with its share of these rows, in its own numbering."""
+        owners, starts = self.part_of(rows), self.part_starts()
+        return [(part, rows[owners == number] - starts[number]) for number, part in enumerate(self.parts)]
+
     def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
         return batch  # features arrive on the device, a chunk at a time
 

@@ -4,7 +4,6 @@ import hashlib
 import http.client
 import shutil
 import ssl
-import sys
 import tarfile
 import urllib.error
 import urllib.request
@@ -21,6 +20,7 @@ from filelock import FileLock, Timeout
 from tqdm import tqdm
 
 from lightning_tta.errors import InputError, log, require
+from lightning_tta.process import redraw_interval
 from lightning_tta.version import __version__
 
 BLOCK_BYTES = 2**20
@@ -172,5 +172,4 @@ def _unpack(path: Path, into: Path) -> None:
 
 
 def _progress(title: str, size: int | None, start: int = 0) -> Any:
-    interval = 0.1 if sys.stderr.isatty() else 10  # a log file keeps every redrawn line
-    return tqdm(desc=title, total=size, initial=start, unit="B", unit_scale=True, mininterval=interval)
+    return tqdm(desc=title, total=size, initial=start, unit="B", unit_scale=True, mininterval=redraw_interval())

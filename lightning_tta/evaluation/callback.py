@@ -1,8 +1,6 @@
 """The callback that feeds a method, and alone sees the labels."""
 
-import os
 import signal
-import sys
 import threading
 import time
 import warnings
@@ -22,11 +20,12 @@ from lightning_tta.evaluation.exports import EXPORT_FILES, Export, export
 from lightning_tta.evaluation.folder import RunFolder
 from lightning_tta.evaluation.ranks import Ranks
 from lightning_tta.evaluation.records import Columns, summarise
-from lightning_tta.evaluation.run import Run
+from lightning_tta.evaluation.run import Run, global_seed
 from lightning_tta.evaluation.state import require_state
 from lightning_tta.evaluation.stream import Stream
 from lightning_tta.evaluation.tracking import Tracker
 from lightning_tta.methods import Method
+from lightning_tta.process import exit_on_sigterm, redraw_interval
 
 RECORD_SECONDS, MAX_PENDING_STEPS = 0.25, 128  # recording each step would cost more than most steps
 CHECKPOINT_SECONDS = 10.0
@@ -64,7 +63,7 @@ class Evaluation(Callback):
             lightning_bar.disable()
         self.results, self.predictions = {}, {}
         self._ranks = ranks = Ranks(trainer.global_rank, trainer.world_size)
-        seed = int(os.environ.get("PL_GLOBAL_SEED", 0))
+        seed = global_seed()
 
         # The first rank goes first: it alone reports bad input, and the others find its downloads and prompts.
         start = self._begin(method, benchmark, trainer, seed) if ranks.rank == 0 else None
@@ -99,7 +98,7 @@ class Evaluation(Callback):
     def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if threading.current_thread() is threading.main_thread():
             # Lightning's handler exits with status 0, and hangs if the signal reaches only some ranks.
-            signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+            exit_on_sigterm()
         self._pending: list[dict[str, torch.Tensor]] = []
         self._steps, self._steps_per_record = 0, 1
         self._recorded_at = time.perf_counter()
@@ -108,9 +107,13 @@ class Evaluation(Callback):
         self._tracker = Tracker(trainer, run)
         title = f"{type(run.method).__name__} on {run.benchmark.title}"
         hidden = trainer.progress_bar_callback is None or not trainer.is_global_zero
-        interval = 0.1 if sys.stderr.isatty() else 10  # a log file keeps every redrawn line
         self._bar = tqdm(
-            desc=title, total=len(run.rows), initial=run.records.done, disable=hidden, mininterval=interval, smoothing=0
+            desc=title,
+            total=len(run.rows),
+            initial=run.records.done,
+            disable=hidden,
+            mininterval=redraw_interval(),
+            smoothing=0,
         )
 
     def on_test_batch_start(self, *_: Any, **__: Any) -> None:

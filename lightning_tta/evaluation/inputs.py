@@ -86,8 +86,8 @@ def _joined(pieces: Sequence[Tensor]) -> Tensor:
 
 
 def _chunks_by_part(method: Method, benchmark: Benchmark, rows: np.ndarray) -> list[tuple[Benchmark, list[np.ndarray]]]:
-    owners, chunks = benchmark.part_of(rows), []
-    for number, (part, start) in enumerate(zip(benchmark.parts, benchmark.part_starts(), strict=True)):
-        own, size = rows[owners == number] - start, samples_at_once(method, part)
+    chunks = []
+    for part, own in benchmark.rows_by_part(rows):
+        size = samples_at_once(method, part)
         chunks.append((part, [own[at : at + size] for at in range(0, len(own), size)]))
     return chunks

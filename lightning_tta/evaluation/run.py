@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,11 @@ CSV_COLUMNS = (
     "pooled_prediction",
 )
 PLACE_OPTIONS = ("root", "workers")  # a benchmark's options that do not make it another benchmark
+
+
+def global_seed() -> int:
+    """The one that `seed_everything` last set."""
+    return int(os.environ.get("PL_GLOBAL_SEED", 0))
 
 
 class Run:

@@ -18,7 +18,7 @@ from lightning_tta.data.base import Task
 from lightning_tta.data.names import IMAGENET_SHIFTS
 from lightning_tta.errors import require
 from lightning_tta.methods.base import Method
-from lightning_tta.methods.functional import certainty, mean_prototypes, pool, require_selectable
+from lightning_tta.methods.functional import certainty, mean_prototypes, pool, require_poolable
 from lightning_tta.prompts import Prompts, find_prompts
 
 CANDIDATES, ATTRIBUTES = 15, 5
@@ -78,8 +78,7 @@ class A2Memory(Method):
         return replace(prompts, sentences=[sentences[:count] for sentences in prompts.sentences])
 
     def check(self) -> None:
-        if self.settings.views > 1:
-            require_selectable(self.settings.views)
+        require_poolable(self.settings.views)
 
     def prepare(self, text: list[Tensor]) -> Tensor:
         candidates = torch.stack(text) if self.prompts.descriptive else mean_prototypes(text)[:, None]

@@ -42,6 +42,12 @@ def require_selectable(views: int, fraction: float = CONFIDENT_FRACTION) -> None
     )
 
 
+def require_poolable(views: int) -> None:
+    """`pool` takes one view as it is, and selects among several."""
+    if views > 1:
+        require_selectable(views)
+
+
 def pool(features: Tensor, logits: Tensor) -> tuple[Tensor, Tensor]:
     """The mean feature (not renormalised) and mean logits of the confident views, as TDA pools: → D, C"""
     if len(features) == 1:

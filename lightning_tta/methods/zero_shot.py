@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from lightning_tta.methods.base import Method
-from lightning_tta.methods.functional import pool, require_selectable
+from lightning_tta.methods.functional import pool, require_poolable
 
 
 class ZeroShot(Method):
@@ -12,8 +12,7 @@ class ZeroShot(Method):
     episodic = True
 
     def check(self) -> None:
-        if self.settings.views > 1:
-            require_selectable(self.settings.views)
+        require_poolable(self.settings.views)
 
     def adapt(self, features: Tensor, logits: Tensor) -> Tensor:
         return pool(features, logits)[1]

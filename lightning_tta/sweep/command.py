@@ -1,6 +1,5 @@
 """The `test` command, made ready for one trial after another."""
 
-import os
 from copy import copy
 from pathlib import Path
 
@@ -9,7 +8,7 @@ from jsonargparse import Namespace
 from lightning_tta.cli.test import TestCommand
 from lightning_tta.data import Benchmark
 from lightning_tta.errors import InputError
-from lightning_tta.evaluation.run import Run
+from lightning_tta.evaluation.run import Run, global_seed
 
 
 class InvalidSettings(InputError):
@@ -40,12 +39,9 @@ class TrialCommand(TestCommand):
             self._data, self._benchmark = config.data.clone(), self.datamodule
         self.datamodule = copy(self._benchmark)  # which takes the trial's stream with it when it goes
         try:
-            return Run(self.model, self.datamodule, self.trainer.strategy.root_device, self.seed(), self.state())
+            return Run(self.model, self.datamodule, self.trainer.strategy.root_device, global_seed(), self.state())
         except InputError as error:
             raise InvalidSettings(str(error)) from error
-
-    def seed(self) -> int:
-        return int(os.environ.get("PL_GLOBAL_SEED", 0))
 
     def state(self) -> Path | None:
         return Path(self.config.state).expanduser() if self.config.state else None

@@ -8,7 +8,7 @@ from lightning_tta.data.base import Task
 from lightning_tta.data.names import IMAGENET_SHIFTS
 from lightning_tta.errors import require
 from lightning_tta.methods.base import Method
-from lightning_tta.methods.functional import require_selectable
+from lightning_tta.methods.functional import require_poolable
 from lightning_tta.prompts import Prompts, find_prompts, for_each_origin, templates
 
 MAX_CAPACITY = 256
@@ -28,8 +28,7 @@ class OnlineBaseline(Method):
         return protocol | dict(zip(self.columns, row, strict=True))
 
     def check(self) -> None:
-        if self.settings.views > 1:
-            require_selectable(self.settings.views)
+        require_poolable(self.settings.views)
 
     def require_range(self, *names: str, low: float = 0, high: float = math.inf) -> None:
         for name in names:

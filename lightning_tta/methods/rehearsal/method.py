@@ -8,7 +8,7 @@ from torch import Tensor
 from lightning_tta.data.names import IMAGENET_SHIFTS
 from lightning_tta.errors import require
 from lightning_tta.methods.base import Method
-from lightning_tta.methods.functional import pool, require_selectable
+from lightning_tta.methods.functional import pool, require_poolable
 from lightning_tta.methods.rehearsal.memory import Memory, fit
 from lightning_tta.methods.rehearsal.sentences import SentenceMixture
 
@@ -49,8 +49,7 @@ class Rehearsal(Method):
         return {"prompts": "attributes", "views": 64 if benchmark in IMAGENET_SHIFTS else 1}
 
     def check(self) -> None:
-        if self.settings.views > 1:
-            require_selectable(self.settings.views)
+        require_poolable(self.settings.views)
 
     def prepare(self, text: list[Tensor]) -> Tensor:
         mixed = self.settings.mixture and self.prompts.descriptive
