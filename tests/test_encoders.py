@@ -118,9 +118,20 @@ def test_a_checkpoint_file_gives_the_features_of_its_tag():
     assert from_file.identity == tagged.identity
 
 
-@pytest.mark.parametrize("shape", [(7,), (3, 7), (200, 7), (5, 40, 7)])
-def test_linear_and_its_gradients_are_torchs(shape):
-    inputs = [torch.randn(size, requires_grad=True) for size in (shape, (9, 7), (9,))]
+@pytest.mark.parametrize("shape", [(7,), (3, 7), (200, 7), (5, 40, 7), (1100, 7), (4, 1)])
+@pytest.mark.parametrize("outputs", [1, 9])
+@pytest.mark.parametrize("layout", ["plain", "transposed", "sliced", "expanded"])
+def test_linear_and_its_gradients_are_torchs(shape, outputs, layout, monkeypatch):
+    monkeypatch.setattr("lightning_tta.linear.MIN_PRODUCTS", 1)
+    make = {
+        "plain": torch.randn,
+        "transposed": lambda size: torch.randn(size[::-1]).permute(*reversed(range(len(size)))),
+        "sliced": lambda size: torch.randn(*size, 2)[..., 1],
+        "expanded": lambda size: torch.randn(size[-1]).expand(size),
+    }[layout]
+    inputs = [make(size) for size in (shape, (outputs, shape[-1]), (outputs,))]
+    torch.testing.assert_close(linear(*inputs), torch.nn.functional.linear(*inputs))
+    inputs = [each.requires_grad_() for each in inputs]
     ours, theirs = linear(*inputs), torch.nn.functional.linear(*inputs)
     torch.testing.assert_close(ours, theirs)
     weights = torch.randn_like(ours)
