@@ -1,7 +1,6 @@
 """IMA and TMA: for each sample, learn a linear map W of the image or the text features. See docs/ima-tma.md."""
 
 from abc import abstractmethod
-from collections.abc import Callable
 from typing import Any, Literal
 
 import torch
@@ -13,13 +12,8 @@ from lightning_tta.errors import require
 from lightning_tta.linear import linear, outer_products
 from lightning_tta.methods.adamw import AdamW
 from lightning_tta.methods.base import Method
-from lightning_tta.methods.functional import (
-    CONFIDENT_FRACTION,
-    confident_views,
-    entropy,
-    marginal_entropy,
-    require_selectable,
-)
+from lightning_tta.methods.functional import CONFIDENT_FRACTION, confident_views, require_selectable
+from lightning_tta.methods.gradients import cosine_gradient, entropy_slopes, marginal_entropy_slopes
 
 ENTROPY_MARGIN = 0.4  # ε of Eq. 13
 
@@ -66,9 +60,12 @@ class Alignment(Method):
         return self.scale * (mapped @ others.T / vector_norm(mapped, dim=1, keepdim=True)).flatten()
 
     def learn(self, features: Tensor, logits: Tensor) -> Tensor:
-        """One episode's W: D × D"""
-        views, logits, loss = self.objective(features, logits)
-        vectors, others = self.sides(views)  # n × D, m × D
+        """One episode's W: D × D. The zero-shot logits fix which views take part, and their weights."""
+        filtered = self.settings.mode == "filtered"
+        if filtered:
+            selected = confident_views(logits, self.settings.fraction)
+            features, logits = features[selected], logits[selected]
+        vectors, others = self.sides(features)  # n × D, m × D
         matrix, optimiser = self.identity, AdamW(self.settings.lr, self.settings.weight_decay)
         mapped, products = vectors, self.by_vector(logits)  # Wx and s·⟨Wx, y⟩, while W is the identity
         for step in range(self.settings.steps):
@@ -76,22 +73,17 @@ class Alignment(Method):
                 mapped = linear(vectors, matrix)
                 products = linear(mapped, others).mul_(self.scale)
             norms = vector_norm(mapped, dim=1, keepdim=True)
-            logits = (products / norms).requires_grad_()  # n × m
-            with torch.enable_grad():
-                (slopes,) = torch.autograd.grad(loss(self.by_vector(logits)), logits)
-            # The chain rule through z = s·⟨u, y⟩/‖u‖ and u = Wx, by hand so that the products run in `linear`.
-            radial = (slopes * logits.detach()).sum(dim=1, keepdim=True) / norms.square()
-            gradient = torch.addcmul(slopes.mul(self.scale / norms) @ others, radial, mapped, value=-1)  # n × D
+            logits = products / norms  # n × m
+            if filtered:
+                slopes = marginal_entropy_slopes(self.by_vector(logits))
+            else:
+                slopes, entropies = entropy_slopes(self.by_vector(logits))
+                if step == 0:
+                    weights = torch.exp(ENTROPY_MARGIN - entropies)[:, None] / len(entropies)  # Eq. 13
+                slopes *= weights  # Eq. 11
+            gradient = cosine_gradient(self.by_vector(slopes), logits, mapped, norms, others, self.scale)
             matrix = optimiser.step(matrix, outer_products(gradient, vectors))
         return matrix
-
-    def objective(self, features: Tensor, logits: Tensor) -> tuple[Tensor, Tensor, Callable[[Tensor], Tensor]]:
-        """The views that take part, their zero-shot logits, and the loss. Those logits fix the choice and weights."""
-        if self.settings.mode == "filtered":
-            selected = confident_views(logits, self.settings.fraction)
-            return features[selected], logits[selected], marginal_entropy
-        weights = torch.exp(ENTROPY_MARGIN - entropy(logits))  # Eq. 13
-        return features, logits, lambda adapted: (weights * entropy(adapted)).mean()  # Eq. 11
 
     @abstractmethod
     def sides(self, features: Tensor) -> tuple[Tensor, Tensor]:

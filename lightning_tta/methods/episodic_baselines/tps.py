@@ -11,7 +11,8 @@ from lightning_tta.data.names import IMAGENET_FAMILY
 from lightning_tta.errors import require
 from lightning_tta.methods.adamw import AdamW
 from lightning_tta.methods.base import Method
-from lightning_tta.methods.functional import CONFIDENT_FRACTION, confident_views, marginal_entropy, require_selectable
+from lightning_tta.methods.functional import CONFIDENT_FRACTION, confident_views, require_selectable
+from lightning_tta.methods.gradients import cosine_gradient, marginal_entropy_slopes
 
 
 class TPS(Method):
@@ -57,10 +58,6 @@ class TPS(Method):
         return self.scale * (views @ shifted.T) / vector_norm(shifted, dim=1)
 
     def gradient(self, views: Tensor, shifted: Tensor) -> Tensor:
-        """Of the views' marginal entropy: C × D. Autograd would make several passes over that many values."""
-        logits, norms = self.logits(views, shifted).requires_grad_(), vector_norm(shifted, dim=1)
-        with torch.enable_grad():
-            (slopes,) = torch.autograd.grad(marginal_entropy(logits), logits)
-        # ∂z/∂u = s·v/‖u‖ − z·u/‖u‖² for the shifted prototype u
-        radial = (slopes * logits.detach()).sum(dim=0) / norms.square()
-        return ((self.scale * slopes / norms).T @ views).addcmul_(radial[:, None], shifted, value=-1)
+        """Of the views' marginal entropy: C × D"""
+        logits, norms = self.logits(views, shifted), vector_norm(shifted, dim=1, keepdim=True)
+        return cosine_gradient(marginal_entropy_slopes(logits).T, logits.T, shifted, norms, views, self.scale)
