@@ -12,7 +12,7 @@ from PIL import Image
 
 from lightning_tta import IMA, TMA, A2Memory, Features, Task, ZeroShot
 from lightning_tta.data.views import Recipe
-from lightning_tta.encoders.images import decode, standardised_views
+from lightning_tta.encoders.images import decode, view_batches
 from speed import usual
 from speed.inputs import Inputs
 from speed.timing import Row, agreement, evaluate, in_turns, quiet_trainer
@@ -54,10 +54,8 @@ def alignment_step(inputs: Inputs) -> Iterator[Row]:
 def views(inputs: Inputs) -> Iterator[Row]:
     method = ZeroShot(backbone=inputs.backbone("ViT-B-32"), store=False)
     method.configure(Task(["a", "b"]), torch.device(inputs.device))
-    towers, photos = (
-        method.encoder.towers,
-        [Image.open(file).convert("RGB") for file in inputs.images(inputs.size(2, 10))],
-    )
+    towers, batch_size = method.encoder.towers, method.encoder.batch_size
+    photos = [Image.open(file).convert("RGB") for file in inputs.images(inputs.size(2, 10))]
 
     def usual_way(augment: str) -> None:
         for photo in photos:
@@ -66,7 +64,8 @@ def views(inputs: Inputs) -> Iterator[Row]:
     def our_way(augment: str) -> None:
         recipe = Recipe(64, augment)
         for number, photo in enumerate(photos):
-            standardised_views([decode(photo, str(number), towers, recipe)], towers, recipe)
+            for _ in view_batches([decode(photo, str(number), towers, recipe)], towers, recipe, batch_size):
+                pass
 
     for augment, target in (("crop", "2.5×"), ("augmix", "4×")):
         theirs, ours = in_turns(inputs.size(1, 3), partial(usual_way, augment), partial(our_way, augment))

@@ -15,7 +15,7 @@ import torch
 from lightning import Trainer
 
 from lightning_tta import Benchmark, Evaluation, Method
-from lightning_tta.data import ImageBenchmark
+from lightning_tta.data import ImageBenchmark, views
 from lightning_tta.encoders import images
 from lightning_tta.encoders.towers import Towers
 
@@ -23,7 +23,7 @@ HEADER = "| Work | Usual way | lightning_tta | Ratio | Target | Equal prediction
 STAGES = {
     "load": [(Towers, "__init__")],
     "decode": [(ImageBenchmark, "image"), (Towers, "plain_view")],
-    "views": [(images, "standardised_views")],
+    "views": [(images, "finished_views"), (views, "interpolate")],
     "encoder": [(Towers, "encode_images")],
 }
 

@@ -12,6 +12,7 @@ from torch.nn.functional import normalize
 
 from lightning_tta import Evaluation, Task
 from lightning_tta.cli import main
+from lightning_tta.data.views import finished_views, random_crops
 
 REPOSITORY = Path(__file__).parents[1]
 
@@ -92,3 +93,7 @@ def photo(seed=0, size=(90, 60)):
     """A smooth, colourful image."""
     coarse = np.random.RandomState(seed).randint(20, 240, (5, 7, 3), dtype=np.uint8)
     return Image.fromarray(coarse).resize(size, Image.Resampling.BICUBIC)
+
+
+def random_views(image, path, recipe, pixels):
+    return finished_views(list(random_crops(image, path, recipe, pixels.size)), recipe, pixels)

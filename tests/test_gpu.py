@@ -4,12 +4,12 @@ from inspect import isabstract
 
 import pytest
 import torch
-from helpers import evaluate, photo
+from helpers import evaluate, photo, random_views
 from torchvision.transforms.v2.functional import pil_to_tensor
 
 import lightning_tta
 from lightning_tta import IMA, TMA, A2Memory, Digits, Method, Task
-from lightning_tta.data.views import Pixels, Recipe, random_views
+from lightning_tta.data.views import Pixels, Recipe
 
 METHODS = [each for each in vars(lightning_tta).values() if isinstance(each, type) and issubclass(each, Method)]
 METHODS = [each for each in METHODS if not isabstract(each)]

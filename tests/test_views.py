@@ -4,13 +4,16 @@ from random import Random
 import numpy as np
 import pytest
 import torch
-from helpers import photo
+from helpers import photo, random_views
 from PIL import Image, ImageOps
 from torchvision.transforms import RandomResizedCrop
 from torchvision.transforms.v2.functional import pil_to_tensor
 
-from lightning_tta.data.augmix import OPERATIONS, draw_mixture
-from lightning_tta.data.views import Pixels, Recipe, draw_box, random_views
+from lightning_tta.data.augmix import MAX_DEPTH, OPERATIONS, draw_mixture
+from lightning_tta.data.views import Pixels, Recipe, draw_box, finished_views, random_crops
+from lightning_tta.encoders.backbone import find_backbone
+from lightning_tta.encoders.images import decode, standardised_views, view_batches
+from lightning_tta.encoders.towers import Towers
 
 BILINEAR = Image.Resampling.BILINEAR
 SIZE = (224, 224)
@@ -51,9 +54,10 @@ def test_each_operation_is_pillows(name):
 
 
 @pytest.mark.parametrize("augment", ["crop", "augmix", "augmix_altered"])
-def test_views_equal_the_literal_pipeline(augment):
+@pytest.mark.parametrize("resized_as", [torch.uint8, torch.float32])  # as on the CPU, and as on a GPU
+def test_views_equal_the_literal_pipeline(augment, resized_as):
     image = photo(size=(500, 313))
-    views = random_views(pil_to_tensor(image), "a.jpg", Recipe(12, augment, seed=3), PIXELS)
+    views = random_views(pil_to_tensor(image).to(resized_as), "a.jpg", Recipe(12, augment, seed=3), PIXELS)
     for number, view in enumerate(views, start=1):
         generator = Random(f"3/{number}/a.jpg")
         top, left, height, width = draw_box(generator, 313, 500, 0.08)
@@ -69,7 +73,30 @@ def test_views_equal_the_literal_pipeline(augment):
                     stages.append(WITH_PILLOW[name](stages[-1], amount))
                 for stage in stages[1:] if augment == "augmix_altered" else stages[-1:]:
                     expected += weight * PIXELS.standardise(pil_to_tensor(stage))
-        assert (view - expected).abs().mean() < 0.005  # a third of a level
+        # A third of a level. Floats are not rounded between the two axes, as Pillow's bytes are: one level.
+        assert (view - expected).abs().mean() < (0.005 if resized_as == torch.uint8 else 0.015)
+
+
+@pytest.mark.parametrize("augment", ["crop", "augmix", "augmix_altered"])
+@pytest.mark.parametrize("size", [1, 4, 7])
+def test_views_do_not_depend_on_the_batch_that_they_are_made_in(augment, size, tiny):
+    towers, recipe = Towers(find_backbone(tiny, None), torch.device("cpu"), torch.float32), Recipe(5, augment)
+    samples = [decode(photo(seed), str(seed), towers, recipe) for seed in range(3)]
+    alone = torch.stack([standardised_views(sample, towers, recipe) for sample in samples])
+    batches = list(view_batches(samples, towers, recipe, size))
+    assert max(map(len, batches)) == size
+    torch.testing.assert_close(torch.cat(batches), alone.flatten(0, 1))
+    torch.testing.assert_close(alone[:, 0], towers.pixels.standardise(torch.stack([each.plain for each in samples])))
+
+
+def test_on_a_device_views_never_wait_and_share_their_operations():
+    """A tensor on the meta device has no values, so reading one on the host raises."""
+    image, recipe = torch.empty(3, 313, 500, dtype=torch.uint8, device="meta"), Recipe(257)
+    crops = list(random_crops(image, "a.jpg", recipe, SIZE))
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        views = finished_views(crops, recipe, Pixels(SIZE, PIXELS.mean.to("meta"), PIXELS.std.to("meta")))
+    assert (views.shape, views.dtype) == ((256, 3, *SIZE), torch.float32)
+    assert sum(event.name == "aten::grid_sampler_2d" for event in profile.events()) == MAX_DEPTH
 
 
 def test_augmix_draws_have_tpts_ranges():

@@ -3,6 +3,7 @@
 torchvision's AugMix has other operations and magnitudes, so it cannot stand in.
 """
 
+import cmath
 import math
 from collections import defaultdict
 from collections.abc import Callable
@@ -12,10 +13,10 @@ from random import Random
 
 import torch
 from torch import Tensor
-from torch.nn.functional import affine_grid, grid_sample
-from torchvision.transforms.v2.functional import crop, equalize
+from torch.nn.functional import affine_grid, grid_sample, pad
+from torchvision.transforms.v2.functional import equalize
 
-CHAINS, MAX_DEPTH = 3, 3
+CHAINS, MAX_DEPTH, MAX_DEGREES = 3, 3, 3
 Link = tuple[str, float]  # an operation and its amount
 
 
@@ -24,6 +25,9 @@ class Mixture:
     crop_weight: float
     chain_weights: list[float]  # they total 1 − crop_weight
     chains: list[list[Link]]
+
+
+UNMIXED = Mixture(1, [0] * CHAINS, [[]] * CHAINS)
 
 
 def draw_mixture(generator: Random, size: tuple[int, int]) -> Mixture:
@@ -35,18 +39,19 @@ def draw_mixture(generator: Random, size: tuple[int, int]) -> Mixture:
 
 
 def _draw_link(generator: Random, size: tuple[int, int]) -> Link:
-    name = list(OPERATIONS)[int(generator.random() * len(OPERATIONS))]
+    name = NAMES[int(generator.random() * len(NAMES))]
     level = generator.uniform(0.1, 1)
     sign = 1 if generator.random() < 0.5 else -1
-    amounts = {
-        "rotate": sign * int(3 * level),
-        "solarize": 256 - int(25.6 * level),
-        "shear_x": sign * 0.03 * level,
-        "shear_y": sign * 0.03 * level,
-        "translate_x": sign * int(size[1] * level / 30),
-        "translate_y": sign * int(size[0] * level / 30),
-    }
-    return name, amounts.get(name, 0)
+    match name:
+        case "rotate":
+            return name, sign * int(MAX_DEGREES * level)
+        case "solarize":
+            return name, 256 - int(25.6 * level)
+        case "shear_x" | "shear_y":
+            return name, sign * 0.03 * level
+        case "translate_x" | "translate_y":
+            return name, sign * int(size[name == "translate_x"] * level / 30)
+    return name, 0
 
 
 def mix(crops: Tensor, mixtures: list[Mixture], every_link: bool) -> tuple[Tensor, Tensor]:
@@ -54,24 +59,34 @@ def mix(crops: Tensor, mixtures: list[Mixture], every_link: bool) -> tuple[Tenso
 
     With `every_link`, a chain is added after each link and not once at its end, as in the IMA and TMA authors' code.
     """
-    totals = [mixture.crop_weight for mixture in mixtures]
-    mixed = crops * _per_image(totals, crops)
-    for chain in range(CHAINS):
-        images = list(crops)
-        for depth in range(MAX_DEPTH):
-            views_by_operation = defaultdict(list)
-            for view, mixture in enumerate(mixtures):
-                if depth < len(mixture.chains[chain]):
-                    views_by_operation[mixture.chains[chain][depth][0]].append(view)
-            for name, views in views_by_operation.items():
-                amounts = [mixtures[view].chains[chain][depth][1] for view in views]
-                results = OPERATIONS[name](torch.stack([images[view] for view in views]), amounts)
-                for view, result in zip(views, results, strict=True):
-                    images[view] = result
-                    if every_link or depth == len(mixtures[view].chains[chain]) - 1:
-                        mixed[view].add_(result, alpha=mixtures[view].chain_weights[chain])
-                        totals[view] += mixtures[view].chain_weights[chain]
-    return mixed, _per_image(totals, crops)
+    count = len(mixtures)
+    chains = [mixture.chains[number] for number in range(CHAINS) for mixture in mixtures]
+    weights = [mixture.chain_weights[number] for number in range(CHAINS) for mixture in mixtures]
+    totals = _per_image([mixture.crop_weight for mixture in mixtures], crops)
+    mixed, images = crops.float().mul_(totals), list(crops) * CHAINS
+    floats = torch.empty_like(mixed)
+    for depth in range(MAX_DEPTH):
+        _apply_(images, {row: chain[depth] for row, chain in enumerate(chains) if depth < len(chain)})
+        if every_link or depth == MAX_DEPTH - 1:
+            due = [
+                weight * (depth < len(chain) or not every_link) for weight, chain in zip(weights, chains, strict=True)
+            ]
+            for number, weight in enumerate(_per_image(due, crops).split(count)):
+                mixed.addcmul_(floats.copy_(torch.stack(images[number * count :][:count])), weight)
+                totals += weight
+    return mixed, totals
+
+
+def _apply_(images: list[Tensor], links: dict[int, Link]) -> None:
+    """Each operation is called once, on all the images that take it."""
+    amounts_by_operation = defaultdict[str, dict[int, float]](dict)
+    for row, (name, amount) in links.items():
+        if amount or name not in ("rotate", "translate_x", "translate_y"):
+            amounts_by_operation[name][row] = amount
+    for name, amounts in amounts_by_operation.items():
+        results = OPERATIONS[name](torch.stack([images[row] for row in amounts]), list(amounts.values()))
+        for row, result in zip(amounts, results, strict=True):
+            images[row] = result
 
 
 def _per_image(values: list[float], images: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
@@ -81,59 +96,68 @@ def _per_image(values: list[float], images: Tensor, dtype: torch.dtype = torch.f
 def _autocontrast(images: Tensor, _: list[float]) -> Tensor:
     low, high = images.amin((2, 3), keepdim=True), images.amax((2, 3), keepdim=True)
     flat = low == high
-    return (images - low.masked_fill(flat, 0)).mul(255.0).div_((high - low).masked_fill(flat, 255)).byte()
+    above = (images - low.masked_fill(flat, 0)).float()
+    return _truncated(above.mul_(255).div_((high - low).masked_fill(flat, 255)))
 
 
 def _solarize(images: Tensor, thresholds: list[float]) -> Tensor:
-    return images ^ (images >= _per_image(thresholds, images, torch.uint8)).byte().mul_(255)
+    # A mask of 255 from the threshold on. On the CPU, comparing would take several times as long.
+    kept = _per_image([threshold - 1 for threshold in thresholds], images, torch.uint8)
+    return images.maximum(kept).sub_(kept).clamp_(max=1).mul_(255).bitwise_xor_(images)
+
+
+def _rows_from(images: Tensor, top: Tensor | int, left: Tensor, height: int, width: int) -> Tensor:
+    """`height` rows of each image from `top` on, each of `width` pixels from its own `left` on."""
+    stride = images.shape[-1]
+    starts = torch.arange(0, images.numel(), stride, device=images.device).view(*images.shape[:-1], 1)[:, :, :height]
+    windows = images.flatten().unfold(0, width, 1)
+    return windows.index_select(0, (starts + (top * stride + left)).flatten()).view(*starts.shape[:-1], width)
 
 
 def _translate(images: Tensor, downs: list[float], rights: list[float]) -> Tensor:
-    shifts = zip(images, downs, rights, strict=True)
-    return torch.stack([crop(image, int(down), int(right), *image.shape[1:]) for image, down, right in shifts])
+    margin = int(max(map(abs, downs + rights)))
+    top, left = (_per_image([margin + shift for shift in each], images, torch.long) for each in (downs, rights))
+    return _rows_from(pad(images, [margin] * 4), top, left, *images.shape[2:])
 
 
 def _shear_rows(images: Tensor, shears: list[float]) -> Tensor:
     """Row y is read shear·(y + ½) pixels further right, so it is a blend of two whole shifts of that row."""
-    count, channels, height, width = images.shape
+    height, width = images.shape[2:]
     margin = math.ceil(max(map(abs, shears)) * height) + 1
     shifts = _per_image(shears, images) * (torch.arange(height, device=images.device).view(-1, 1) + 0.5)
     whole = shifts.floor()
     edges = [images[..., column, None].expand(-1, -1, -1, margin) for column in (0, -1)]
     padded = torch.cat([edges[0], images, edges[1]], dim=-1)
-    starts = torch.arange(0, padded.numel(), padded.shape[-1], device=images.device).view(count, channels, height, 1)
-    windows = padded.flatten().unfold(0, width + 1, 1)
-    rows = windows.index_select(0, (starts + whole.long() + margin).flatten()).view(count, channels, height, -1).float()
-    source = shifts + (torch.arange(width, device=images.device) + 0.5)
-    inside = (source >= 0) & (source < width)
+    rows = _rows_from(padded, 0, whole.long() + margin, height, width + 1).float()
+    masks = pad(images.new_ones(width), [margin] * 2).unfold(0, width, 1)  # for each whole shift
+    inside = masks.index_select(0, (shifts + 0.5).floor_().long().flatten() + margin).view(-1, 1, height, width)
     return _levels(torch.lerp(rows[..., :-1], rows[..., 1:], shifts - whole), inside)
 
 
 @cache
-def _rotation(degrees: float, height: int, width: int, device: torch.device) -> tuple[Tensor, Tensor]:
-    """Where each pixel is read from, and whether that is within the image."""
-    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
-    theta = torch.tensor([[[cos, -sin * height / width, 0], [sin * width / height, cos, 0]]], device=device)
-    grid = affine_grid(theta, [1, 1, height, width], align_corners=False)
-    return grid, (grid.abs() <= 1).all(dim=-1)
+def _rotations(height: int, width: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    """For each whole angle from −MAX_DEGREES on: where each pixel is read from, and whether that is in the image."""
+    turns = [cmath.rect(1, math.radians(degrees)) for degrees in range(-MAX_DEGREES, MAX_DEGREES + 1)]
+    theta = [
+        [[turn.real, -turn.imag * height / width, 0], [turn.imag * width / height, turn.real, 0]] for turn in turns
+    ]
+    grids = affine_grid(torch.tensor(theta, device=device), [len(turns), 1, height, width], align_corners=False)
+    return grids, (grids.abs() <= 1).all(dim=-1)[:, None].byte()
 
 
 def _rotate(images: Tensor, degrees: list[float]) -> Tensor:
-    """There are only five angles. The images of each share one grid, as the channels of one image."""
-    results = list(images)
-    for angle in set(degrees) - {0}:
-        numbers = [number for number, each in enumerate(degrees) if each == angle]
-        grid, inside = _rotation(angle, images.shape[2], images.shape[3], images.device)
-        channels = torch.cat([images[number] for number in numbers])[None].float()
-        turned = _levels(grid_sample(channels, grid, padding_mode="border", align_corners=False), inside)
-        for number, image in zip(numbers, turned[0].split(images.shape[1]), strict=True):
-            results[number] = image
-    return torch.stack(results)
+    angles = _per_image([angle + MAX_DEGREES for angle in degrees], images, torch.long).flatten()
+    grids, inside = (each.index_select(0, angles) for each in _rotations(*images.shape[2:], images.device))
+    return _levels(grid_sample(images.float(), grids, padding_mode="border", align_corners=False), inside)
 
 
 def _levels(sampled: Tensor, inside: Tensor) -> Tensor:
     """As Pillow ends a transform: truncated, and black outside. The nudge keeps a flat area at its level."""
-    return sampled.add_(1e-3).byte().mul_(inside.byte())
+    return _truncated(sampled.add_(1e-3)).mul_(inside)
+
+
+def _truncated(levels: Tensor) -> Tensor:
+    return levels.short().byte()  # on the CPU, three times as fast as in one step
 
 
 OPERATIONS: dict[str, Callable[[Tensor, list[float]], Tensor]] = {
@@ -147,3 +171,4 @@ OPERATIONS: dict[str, Callable[[Tensor, list[float]], Tensor]] = {
     "translate_x": lambda images, shifts: _translate(images, [0] * len(shifts), shifts),
     "translate_y": lambda images, shifts: _translate(images, shifts, [0] * len(shifts)),
 }
+NAMES = list(OPERATIONS)

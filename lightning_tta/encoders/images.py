@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import astuple, dataclass, replace
 from functools import partial
-from itertools import chain, pairwise
+from itertools import chain, islice, pairwise
 
 import numpy as np
 import torch
@@ -13,7 +13,7 @@ from torch import Tensor
 from torchvision.transforms.v2.functional import pil_to_tensor
 
 from lightning_tta.data.base import ImageBenchmark
-from lightning_tta.data.views import Recipe, random_views
+from lightning_tta.data.views import Crop, Recipe, finished_views, random_crops
 from lightning_tta.encoders.digests import content_digests
 from lightning_tta.encoders.encoder import Encoder, from_bytes
 from lightning_tta.encoders.store import key_of
@@ -39,17 +39,26 @@ def decode(image: Image.Image, path: str, towers: Towers, recipe: Recipe) -> Dec
     return Decoded(path, towers.plain_view(image), pil_to_tensor(image) if recipe.count > 1 else None)
 
 
-def standardised_views(samples: list[Decoded], towers: Towers, recipe: Recipe) -> Tensor:
-    """The encoder's input, on its device: samples × views × 3 × height × width."""
-    plain = towers.pixels.standardise(towers.upload(torch.stack([sample.plain for sample in samples])))
-    if recipe.count == 1:
-        return plain[:, None]
-    views = plain.new_empty(len(samples), recipe.count, *plain.shape[1:])
-    views[:, 0] = plain
-    for number, sample in enumerate(samples):
-        assert sample.original is not None
-        views[number, 1:] = random_views(towers.upload(sample.original), sample.path, recipe, towers.pixels)
-    return views
+def view_batches(samples: list[Decoded], towers: Towers, recipe: Recipe, size: int) -> Iterator[Tensor]:
+    """The encoder's input on its device, each sample's views in turn: up to `size` × 3 × height × width at a time.
+
+    Made as they are needed, they take little memory, and the CPU finds them in its cache.
+    """
+    plain = towers.upload(torch.stack([sample.plain for sample in samples]))
+
+    def crops_of(sample: Decoded, first: Tensor) -> Iterator[Crop]:
+        yield Crop(first)
+        if sample.original is not None:
+            yield from random_crops(towers.upload(sample.original), sample.path, recipe, towers.pixels.size)
+
+    crops = chain.from_iterable(map(crops_of, samples, plain))
+    while batch := list(islice(crops, size)):
+        yield finished_views(batch, recipe, towers.pixels)
+
+
+def standardised_views(sample: Decoded, towers: Towers, recipe: Recipe) -> Tensor:
+    """views × 3 × height × width"""
+    return next(view_batches([sample], towers, recipe, recipe.count))
 
 
 def stored_dtype(recipe: Recipe) -> torch.dtype:
@@ -59,8 +68,9 @@ def stored_dtype(recipe: Recipe) -> torch.dtype:
 @torch.no_grad()
 def encode_samples(samples: list[Decoded], encoder: Encoder, recipe: Recipe) -> Tensor:
     """Unit features at the precision that the store keeps: samples × views × D."""
-    views = standardised_views(samples, encoder.towers, recipe).flatten(0, 1)
-    return encoder.encode_images(views).view(len(samples), recipe.count, -1).to(stored_dtype(recipe))
+    batches = view_batches(samples, encoder.towers, recipe, encoder.batch_size)
+    features = torch.cat([encoder.encode_images(batch) for batch in batches])
+    return features.view(len(samples), recipe.count, -1).to(stored_dtype(recipe))
 
 
 def chunk_size(encoder: Encoder, recipe: Recipe) -> int:
@@ -120,7 +130,7 @@ def image_views(
         begun = ([pool.submit(_load, benchmark, recipe, row, towers) for row in rows] for rows in chunks)
         for current, _ in pairwise(chain(begun, [[]])):
             for sample in (future.result() for future in current):
-                yield sample if isinstance(sample, InputError) else standardised_views([sample], towers, recipe)[0]
+                yield sample if isinstance(sample, InputError) else standardised_views(sample, towers, recipe)
 
 
 def _load(benchmark: ImageBenchmark, recipe: Recipe, row: int, towers: Towers) -> Decoded | InputError:

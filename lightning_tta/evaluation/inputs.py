@@ -57,7 +57,7 @@ def image_input(method: Method, image: Image.Image, name: str) -> Tensor:
     pieces = [encode_samples([decode(image, name, each.towers, recipe)], each, recipe)[0] for each in _encoders(method)]
     if isinstance(method, PixelMethod):
         towers = method.encoder.towers
-        pieces.append(standardised_views([decode(image, name, towers, recipe)], towers, recipe)[0])
+        pieces.append(standardised_views(decode(image, name, towers, recipe), towers, recipe))
     return _joined(pieces)
 
 
