@@ -73,8 +73,8 @@ def encode_samples(samples: list[Decoded], encoder: Encoder, recipe: Recipe) -> 
     return features.view(len(samples), recipe.count, -1).to(stored_dtype(recipe))
 
 
-def chunk_size(encoder: Encoder, recipe: Recipe) -> int:
-    return max(max(encoder.batch_size, CHUNK_VIEWS) // recipe.count, 1)
+def chunk_size(encoder: Encoder, recipe: Recipe, batches: int) -> int:
+    return max(batches * max(encoder.batch_size, CHUNK_VIEWS) // recipe.count, 1)
 
 
 def image_features(

@@ -26,13 +26,15 @@ from lightning_tta.errors import InputError
 from lightning_tta.methods import Method, PixelMethod
 
 STORED_CHUNK_VIEWS = 1024
+QUEUED_BATCHES = 4  # before the host waits for a GPU, so that it prepares one batch while the last is encoded
 Inputs = Generator[Tensor | InputError, None, None]  # an image that cannot be read gives its error in its place
 
 
 def samples_at_once(method: Method, benchmark: Benchmark) -> int:
     if all(isinstance(part, Features) for part in benchmark.parts):
         return max(STORED_CHUNK_VIEWS // method.recipe.count, 1)
-    return chunk_size(method.encoder, method.recipe)
+    queues = method.encoder.device.type != "cpu" and not isinstance(method, PixelMethod)  # pixels take much memory
+    return chunk_size(method.encoder, method.recipe, QUEUED_BATCHES if queues else 1)
 
 
 def stream_inputs(method: Method, benchmark: Benchmark, rows: np.ndarray) -> Inputs:
