@@ -14,7 +14,6 @@ from random import Random
 import torch
 from torch import Tensor
 from torch.nn.functional import affine_grid, grid_sample, pad
-from torchvision.transforms.v2.functional import equalize
 
 CHAINS, MAX_DEPTH, MAX_DEGREES = 3, 3, 3
 Link = tuple[str, float]  # an operation and its amount
@@ -100,6 +99,16 @@ def _autocontrast(images: Tensor, _: list[float]) -> Tensor:
     return _truncated(above.mul_(255).div_((high - low).masked_fill(flat, 255)))
 
 
+def _equalize(images: Tensor, _: list[float]) -> Tensor:
+    """torchvision's does the same with one more pass over the pixels, and this is the dearest operation."""
+    levels, identity = images.flatten(2).long(), torch.arange(256, device=images.device)
+    counts = levels.new_zeros(*images.shape[:2], 256).scatter_add_(2, levels, levels.new_ones(1).expand_as(levels))
+    below = counts.cumsum(dim=2) - counts
+    step = (below * (counts > 0)).amax(dim=2, keepdim=True) // 255
+    table = ((below + step // 2) // step.clamp(min=1)).clamp_(max=255).where(step > 0, identity)
+    return table.byte().gather(2, levels).view_as(images)
+
+
 def _solarize(images: Tensor, thresholds: list[float]) -> Tensor:
     # A mask of 255 from the threshold on. On the CPU, comparing would take several times as long.
     kept = _per_image([threshold - 1 for threshold in thresholds], images, torch.uint8)
@@ -162,7 +171,7 @@ def _truncated(levels: Tensor) -> Tensor:
 
 OPERATIONS: dict[str, Callable[[Tensor, list[float]], Tensor]] = {
     "autocontrast": _autocontrast,
-    "equalize": lambda images, _: equalize(images),
+    "equalize": _equalize,
     "posterize": lambda images, _: images & 0b11110000,
     "rotate": _rotate,
     "solarize": _solarize,
