@@ -2,6 +2,7 @@
 
 from inspect import isabstract
 
+import numpy as np
 import pytest
 import torch
 from helpers import evaluate, photo, random_views
@@ -39,7 +40,8 @@ def test_float32_agrees_with_the_cpu(kind, tiny, monkeypatch):
 def test_half_precision_encoders_give_nearly_the_same_control(kind, device, precision, tiny):
     full = evaluate(small(kind, tiny), Digits(2)).predictions
     half = evaluate(small(kind, tiny, precision=precision), Digits(2), accelerator=device, devices=1).predictions
-    assert half["zero_shot_confidence"] == pytest.approx(full["zero_shot_confidence"], abs=0.1)
+    # A cosine is good to bfloat16's 2⁻⁷, and a logit is 100 cosines.
+    assert np.log(half["zero_shot_confidence"]) == pytest.approx(np.log(full["zero_shot_confidence"]), abs=100 * 2**-7)
 
 
 @needs_gpu

@@ -10,7 +10,7 @@ from lightning_tta.evaluation.state import restore, state_of
 from lightning_tta.files import read_tensors, write_tensors
 from lightning_tta.methods.rehearsal import memory
 from lightning_tta.methods.rehearsal.sentences import SHORTLIST, SentenceMixture
-from lightning_tta.methods.rehearsal.stream import balancing_bias, plausible_classes
+from lightning_tta.methods.rehearsal.stream import agreements, balancing_bias, plausible_classes
 
 
 def literal_predictor(f, z, means=True, neighbours=True, balance=True, recency=True):
@@ -19,7 +19,7 @@ def literal_predictor(f, z, means=True, neighbours=True, balance=True, recency=T
     centre, shares = f.mean(0), p.mean(0)
     x = f - centre
     scatter = x.T @ x
-    precision = torch.linalg.inv((scatter + (0.3 * scatter.trace() / n + 1e-6) * torch.eye(width)) / (n + 0.3 * width))
+    precision = torch.linalg.inv((scatter + (scatter.trace() / n / 4 + 1e-6) * torch.eye(width)) / (n + width / 4))
 
     def cosines(v):
         return x @ precision @ v / ((x @ precision * x).sum(1) * (v @ precision @ v)).sqrt()
@@ -31,9 +31,11 @@ def literal_predictor(f, z, means=True, neighbours=True, balance=True, recency=T
     mutual = [[j for j in near[i] if i in near[j]] for i in range(n)]
     d = p - shares
     pairs = [(i, j) for i in range(n) for j in mutual[i]]
-    coherence = (sum(d[i] @ d[j] for i, j in pairs) / sum(d[i] @ d[i] for i, _ in pairs)).clamp(0, 1)
-    persistence = ((d[1:] * d[:-1]).sum() / (d[1:] * d[1:]).sum()).clamp(0, 1)
-    doubt = min(3 * (1 - p.amax(1).mean()), 1)
+    coherence = (sum(d[i] @ d[j] for i, j in pairs) / sum(d[i] @ d[i] for i, _ in pairs)).clamp(1e-3, 1)
+    by_class = (sum(d[i] * d[j] for i, j in pairs) / sum(d[i] * d[i] for i, _ in pairs)).clamp(1e-3, 1)
+    distinctness = (1.2 * by_class / coherence).clamp(max=1) ** 2
+    persistence = ((d[1:] * d[:-1]).sum() / (d[1:] * d[1:]).sum()).clamp(1e-3, 1)
+    doubt = min(3.5 * (1 - p.amax(1).mean()), 1)
     spread = sum((shares @ (row - shares @ row) ** 2).sqrt() for row in z) / n
     plausible = shares > 0.03 / perplexity(p)
 
@@ -43,15 +45,15 @@ def literal_predictor(f, z, means=True, neighbours=True, balance=True, recency=T
     def bias(logits, floor):
         b = torch.zeros_like(shares)
         for _ in range(5 * balance):
-            mass = ((logits + b).softmax(1).sum(0) + 1).log()
+            mass = ((logits + b).softmax(1).sum(0) + 2).log()
             median = (mass if floor == 0 else mass[plausible]).quantile(0.5)
-            b = (0.75 * (b + median - mass) * plausible).clamp(min=floor)
-        return b
+            b = (0.8 * (b + median + 0.1 - mass) * plausible).clamp(min=floor)
+        return b * min(max((plausible.sum() - 2) / 6, 0), 1)
 
     def votes(v, mu, q, voters, covered):
         score = mu @ precision @ v - (mu @ precision * mu).sum(1) / 2
-        by_means = 1.5 * spread * covered**2 * (17 / perplexity(p) * score).softmax(0)
-        by_neighbours = 1.2 * coherence * (q[voters] - (1 - coherence) * q.mean(0)).sum(0)
+        by_means = spread * covered**3 * (6 / perplexity(p).sqrt() * score).softmax(0)
+        by_neighbours = 1.5 * doubt * coherence * (q[voters] - (1 - coherence) * q.mean(0)).sum(0)
         return doubt * (means * by_means + neighbours * by_neighbours)
 
     def without(i, q):
@@ -62,19 +64,24 @@ def literal_predictor(f, z, means=True, neighbours=True, balance=True, recency=T
     q = (z + covered * bias(z, -torch.inf)).softmax(1)
     for _ in range(8):
         corrected = z + torch.stack([votes(x[i], without(i, q), q, mutual[i], covered) for i in range(n)])
-        covered, b = coverage(corrected), bias(corrected, 0)
+        covered = coverage(corrected)
+        b = (covered * distinctness) ** (doubt**2) * bias(corrected, 0)
         q = (corrected + b).softmax(1)
     mu = q.T @ x / (q.sum(0) + 2)[:, None]
 
     def predict(feature, logits, recent):
         similar = cosines(feature - centre)
         voters = [j for j in similar.topk(10).indices.tolist() if similar[j] >= cosines(x[j])[near[j][-1]]]
-        trust = 0.75 * n / (n + 32) * (1 - persistence) ** 2 * min(len(voters) / 3, 1)
+        trust = 0.8 * n / (n + 96) * (1 - persistence) ** 2 * min(len(voters) / 3, 1)
         logits = logits + recency * 4 * persistence * recent
         corrected = logits + votes(feature - centre, mu, q, voters, covered) + b
         return trust * corrected.softmax(0) + (1 - trust) * logits.softmax(0)
 
     return predict
+
+
+def drawn_in(sentences):
+    return normalize(0.8 * sentences + 0.2 * sentences.mean(-2, keepdim=True), dim=-1)
 
 
 def clustered(classes=8, samples=400, seed=0, bias=1.0):
@@ -107,7 +114,7 @@ def test_predictions_equal_the_literal_twin(left_out, order, monkeypatch):
     text[-1] = normalize(text[-1] - 0.3 * features.mean(dim=(0, 1)), dim=-1)  # an implausible class
     features = features[arrange(labels.numpy(), order, 0.1, 0)]
     f = features[:, 0]
-    z = (100 * torch.einsum("nd,cld->ncl", f, text)).exp().mean(2).log()
+    z = (100 * torch.einsum("nd,cld->ncl", f, drawn_in(text))).exp().mean(2).log()
     fits = {16: 0, 32: 0, 40: 0, 80: 40}  # when, and from which sample on
     predict, recent = None, torch.zeros_like(z[0])
     for i, logits in enumerate(step_through(started(Rehearsal(capacity=40, **options), text), features)):
@@ -124,8 +131,8 @@ def test_the_mixture_takes_any_number_of_sentences_and_views(classes):
     text = [each[: 1 + number % 5] for number, each in enumerate(text)]
     mixture = SentenceMixture(text, 100)
     for view, together in zip(features[0], mixture(features[0]), strict=True):
-        means = torch.stack([(100 * each @ view).mean() for each in text])
-        mixed = torch.stack([(100 * each @ view).exp().mean().log() for each in text])
+        means = torch.stack([(100 * drawn_in(each) @ view).mean() for each in text])
+        mixed = torch.stack([(100 * drawn_in(each) @ view).exp().mean().log() for each in text])
         expected = mixed.where(means.argsort(descending=True).argsort() < SHORTLIST, means)
         for found in (together, mixture(view), mixture(view[None])[0]):
             torch.testing.assert_close(found, expected)
@@ -200,7 +207,24 @@ def test_a_sample_unlike_the_past_gets_its_zero_shot_prediction():
 def test_an_absent_lookalike_is_not_lifted_when_most_classes_are_absent():
     shares = torch.tensor([0.24, 0.24, 0.24, 0.24, 0.04, *[1e-9] * 15])
     assert balancing_bias(shares.expand(500, -1), plausible_classes(shares), lift_only=True).max() < 1e-3
-    assert balancing_bias(shares[:5].expand(500, -1), plausible_classes(shares[:5]), lift_only=True)[4] > 0.5
+    assert balancing_bias(shares[:5].expand(500, -1), plausible_classes(shares[:5]), lift_only=True)[4] > 0.4
+
+
+@pytest.mark.parametrize("lift_only", [False, True])
+@pytest.mark.parametrize("shares", [[0.9, 0.1], [0.9, 0.1, 1e-9], [1, 1e-9]])
+def test_two_classes_are_never_balanced(shares, lift_only):
+    shares = torch.tensor(shares)
+    assert not balancing_bias(shares.expand(500, -1), plausible_classes(shares), lift_only).any()
+
+
+def test_an_absent_class_is_less_distinct_than_any_that_is_present():
+    text, features, labels = clustered(bias=0)
+    features = features[labels > 0, 0]
+    nearest, mutual, _ = memory.mutual_neighbours(normalize(features - features.mean(0), dim=1))
+    probabilities = (100 * features @ text[:, 0].T).softmax(1)
+    probabilities[:, 0] = torch.rand(len(features)) / 10
+    _, _, distinctness = agreements(probabilities, nearest, mutual)
+    assert distinctness[0] < 0.1 < 0.8 < distinctness[1:].min()
 
 
 def test_it_corrects_biased_text():
@@ -226,5 +250,5 @@ def test_a_capacity_out_of_range_is_refused(refusal):
 
 def test_flowers102(real_data):
     results = evaluate(Rehearsal(), Features(str(real_data / "features/flowers102.npz"))).results
-    assert results["zero_shot_accuracy"] == pytest.approx(79.5, abs=0.1)
+    assert results["zero_shot_accuracy"] == pytest.approx(80.2, abs=0.1)
     assert results["accuracy"] > 86

@@ -10,13 +10,13 @@ from lightning_tta.linear import linear, outer_products
 from lightning_tta.methods.rehearsal import stream
 
 ROUNDS = 8
-SHRINKAGE = 0.3  # of the covariance towards a sphere, in samples for each dimension
+SHRINKAGE = 0.25  # of the covariance towards a sphere, in samples for each dimension
 PRIOR_MASS = 2  # samples at the centre that each class mean starts from
-SHARPNESS = 17
+SHARPNESS = 6
 NEIGHBOURS = 10
 FAMILIAR = 3  # mutual neighbours at which a sample is fully trusted to the memory
-MEANS_WEIGHT, NEIGHBOURS_WEIGHT = 1.5, 12.0
-MAX_TRUST, HALF_TRUST_SAMPLES = 0.75, 32
+MEANS_WEIGHT, NEIGHBOURS_WEIGHT = 1.0, 1.5
+MAX_TRUST, HALF_TRUST_SAMPLES = 0.8, 96
 BLOCK = 512  # rows at a time, which keeps the temporaries small
 
 
@@ -26,7 +26,7 @@ class Memory(NamedTuple):
     means: Tensor  # C × D, with `offsets` the classes' linear discriminant of a whitened feature
     offsets: Tensor  # C
     means_weight: Tensor
-    keys: Tensor  # D × n, whitened and of unit length. On the CPU, n × D takes twice as long to search
+    keys: Tensor  # n × D, whitened and of unit length
     reach: Tensor  # n, each key's similarity to the last of its own neighbours
     votes: Tensor  # n × C, what each key adds to the logits of a mutual neighbour
     bias: Tensor  # C
@@ -35,10 +35,10 @@ class Memory(NamedTuple):
 
     def read(self, feature: Tensor) -> tuple[Tensor, Tensor]:
         """A correction to the zero-shot logits, and the weight that the corrected prediction deserves: D → C, scalar"""
-        whitened = self.whitening @ (feature - self.centre)
-        similarities, nearest = (normalize(whitened, dim=0) @ self.keys).topk(NEIGHBOURS, sorted=False)
+        whitened = linear(feature - self.centre, self.whitening)
+        similarities, nearest = linear(normalize(whitened, dim=0), self.keys).topk(NEIGHBOURS, sorted=False)
         mutual = (similarities >= self.reach[nearest]).to(feature.dtype)
-        correction = torch.addcmul(self.bias, self.offsets.addmv(self.means, whitened).softmax(0), self.means_weight)
+        correction = torch.addcmul(self.bias, linear(whitened, self.means, self.offsets).softmax(0), self.means_weight)
         return correction.addmv_(self.votes[nearest].T, mutual), self.trust * (mutual.sum() / FAMILIAR).clamp(max=1)
 
 
@@ -54,11 +54,11 @@ def fit(features: Tensor, logits: Tensor, means: bool = True, neighbours: bool =
     labels = logits.softmax(dim=1)
     shares = labels.mean(dim=0)
     plausible, effective_classes = stream.plausible_classes(shares), stream.perplexity(shares)
-    coherence, persistence = agreements(labels - shares, nearest, mutual)
+    persistence, coherence, distinctness = stream.agreements(labels, nearest, mutual)
     doubt = stream.doubt(labels)
     full_means_weight = means * MEANS_WEIGHT * doubt * stream.spread(logits, shares)
-    neighbour_weight = neighbours * NEIGHBOURS_WEIGHT / NEIGHBOURS * doubt * coherence
-    sharpness = SHARPNESS / effective_classes
+    neighbour_weight = neighbours * NEIGHBOURS_WEIGHT * doubt**2 * coherence
+    sharpness = SHARPNESS / effective_classes.sqrt()
 
     def coverage(labels: Tensor) -> Tensor:
         return (stream.perplexity(labels.mean(dim=0)) / plausible.sum()).clamp(max=1)
@@ -75,11 +75,13 @@ def fit(features: Tensor, logits: Tensor, means: bool = True, neighbours: bool =
         for rows in (slice(start, start + BLOCK) for start in range(0, count, BLOCK)):
             scores = classes.left_out_scores(whitened[rows], labels[rows]).mul_(sharpness)
             corrected = embedding_bag(nearest[rows], cast, mode="sum", per_sample_weights=mutual[rows])
-            corrected.addcmul_(scores.softmax(dim=1), full_means_weight * covered**2).add_(logits[rows])
+            corrected.addcmul_(scores.softmax(dim=1), full_means_weight * covered**3).add_(logits[rows])
             labels[rows] = corrected.softmax(dim=1)
         del cast
         covered = coverage(labels)
-        bias = balance * stream.balancing_bias(labels, plausible, lift_only=True)
+        # A seldom predicted class is either swallowed by another or absent, and lifting an absent one does harm.
+        presence = (covered * distinctness) ** doubt**2
+        bias = balance * presence * stream.balancing_bias(labels, plausible, lift_only=True)
         reweight_(labels, bias)
 
     class_means = ClassMeans(whitened, labels).means()
@@ -88,8 +90,8 @@ def fit(features: Tensor, logits: Tensor, means: bool = True, neighbours: bool =
         whitening=whitening,
         means=sharpness * class_means,
         offsets=-sharpness / 2 * class_means.square().sum(dim=1),
-        means_weight=full_means_weight * covered**2,
-        keys=keys.T.contiguous(),
+        means_weight=full_means_weight * covered**3,
+        keys=keys,
         reach=reach,
         votes=votes(labels),
         bias=bias,
@@ -119,12 +121,6 @@ def mutual_neighbours(keys: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     # A pair's similarity is computed twice, and rounding must not decide whether the last neighbour is mutual.
     reach = similarities[:, -1] - 1e-6
     return nearest, (similarities >= reach[nearest]).to(keys.dtype), reach
-
-
-def agreements(deviations: Tensor, nearest: Tensor, mutual: Tensor) -> tuple[Tensor, Tensor]:
-    """The agreement between mutual neighbours, and that between consecutive samples."""
-    around = embedding_bag(nearest, deviations, mode="sum", per_sample_weights=mutual)
-    return stream.agreement(deviations, around, mutual.sum(dim=1)), stream.agreement(deviations[1:], deviations[:-1])
 
 
 def reweight_(probabilities: Tensor, bias: Tensor) -> None:

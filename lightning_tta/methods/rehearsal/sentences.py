@@ -2,11 +2,13 @@
 
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 from torch.nn.utils.rnn import pad_sequence
 
 from lightning_tta.linear import linear
 
 SHORTLIST = 32
+OWN_SHARE = 0.8  # of a sentence, beside its class's mean: one stray description should not win an image
 
 
 class SentenceMixture:
@@ -16,6 +18,7 @@ class SentenceMixture:
     """
 
     def __init__(self, text: list[Tensor], scale: float) -> None:
+        text = [normalize(each.mean(dim=0).lerp(each, OWN_SHARE), dim=1) for each in text]
         self.sentences = scale * pad_sequence(text, batch_first=True)  # C × L × D
         self.means = scale * torch.stack([each.mean(dim=0) for each in text])
         shares = [each.new_full((len(each),), 1 / len(each)) for each in text]

@@ -2,11 +2,16 @@
 
 import torch
 from torch import Tensor
+from torch.nn.functional import embedding_bag
 from torch.special import entr
 
-FULL_DOUBT = 1 / 3  # the expected error at which the votes have their full weight
+FULL_DOUBT = 1 / 3.5  # the expected error at which the votes have their full weight
 PLAUSIBLE = 0.03  # of a typical class's share
-BALANCE, BALANCE_STEPS = 0.75, 5
+LENIENCE = 1.2
+BALANCE, BALANCE_STEPS = 0.8, 5
+MANY_CLASSES = 8  # from which the median is fully trusted
+PRIOR_COUNT = 2  # samples credited to every class, so that a short stream shows little imbalance
+OVERSHOOT = 0.1  # of the median's logarithm, so that a typical class also gains on those that swallow their lookalikes
 
 
 def perplexity(shares: Tensor) -> Tensor:
@@ -29,14 +34,24 @@ def plausible_classes(shares: Tensor) -> Tensor:
     return shares > PLAUSIBLE / perplexity(shares)
 
 
-def agreement(deviations: Tensor, partners: Tensor, weights: Tensor | float = 1.0) -> Tensor:
-    """How alike samples and their partners are classified, from 0 (chance) to 1.
+def agreements(probabilities: Tensor, nearest: Tensor, mutual: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Persistence, coherence and each class's distinctness, from n × C and the neighbours (n × k).
 
-    Takes the probabilities less their mean (n × C), each row's weighted sum over its partners, and their total weight.
+    The first two say how alike consecutive samples and mutual neighbours are classified, from 0 (chance) to 1. A class
+    is distinct if neighbours agree on it about as well as on others. An absent one is scattered over their clusters.
     """
-    alike = torch.linalg.vecdot(deviations, partners).sum()
-    identical = (torch.linalg.vecdot(deviations, deviations) * weights).sum()
-    return (alike / (identical + 1e-6)).clamp(0, 1)
+
+    def correlation(products: Tensor, squares: Tensor) -> Tensor:
+        return (products / (squares + 1e-9)).clamp(1e-3, 1)
+
+    deviations = probabilities - probabilities.mean(dim=0)
+    consecutive = (deviations[1:] * deviations[:-1]).sum()
+    alike = embedding_bag(nearest, deviations, mode="sum", per_sample_weights=mutual).mul_(deviations).sum(dim=0)
+    squares = deviations.square_()
+    identical = mutual.sum(dim=1) @ squares
+    coherence = correlation(alike.sum(), identical.sum())
+    distinctness = (LENIENCE * correlation(alike, identical) / coherence).clamp(max=1).square()
+    return correlation(consecutive, squares[1:].sum()), coherence, distinctness
 
 
 def balancing_bias(probabilities: Tensor, plausible: Tensor, lift_only: bool) -> Tensor:
@@ -47,9 +62,10 @@ def balancing_bias(probabilities: Tensor, plausible: Tensor, lift_only: bool) ->
     bias = torch.zeros_like(probabilities[0])
     for _ in range(BALANCE_STEPS):
         factors = bias.exp()
-        log_mass = (factors * ((probabilities @ factors).reciprocal() @ probabilities)).log1p()
+        log_mass = (factors * ((probabilities @ factors).reciprocal() @ probabilities) + PRIOR_COUNT).log()
         median = log_mass.where(plausible | lift_only, torch.nan).nanquantile(0.5)
-        bias = BALANCE * (bias + median - log_mass) * plausible
+        bias = BALANCE * (bias + median + OVERSHOOT - log_mass) * plausible
         if lift_only:
             bias = bias.clamp(min=0)
-    return bias
+    # Only the other classes say what is typical. Two of them may have any sizes.
+    return bias * ((plausible.sum() - 2) / (MANY_CLASSES - 2)).clamp(0, 1)
