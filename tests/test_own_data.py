@@ -154,6 +154,17 @@ def test_predict_labels_what_it_can_and_overwrites_nothing(photos, tiny, refusal
     assert "--model=NAME" not in refusal(*args, "--output=new.csv", "--images=nowhere")
 
 
+def test_predict_adapts_with_rehearsal_by_default(tiny, capsys):
+    Path("many").mkdir()
+    for seed in range(40):
+        photo(seed).save(f"many/{seed:02}.png")
+    args = ["predict", f"--model.backbone={tiny}", "--images=many", "--classes=[cat,dog,eel]"]
+    main([*args, "--output=first.csv", "--save_state=state.pt"])
+    assert "40 images with Rehearsal" in capsys.readouterr().out
+    main([*args, "--output=second.csv", "--state=state.pt"])
+    assert read_rows("first.csv") != read_rows("second.csv")
+
+
 def test_a_classifier_goes_on_from_its_saved_state(tiny):
     def classifier(names=("cat", "dog", "eel"), **options):
         return Classifier(A2Memory(backbone=tiny, retention=1.0, **{"lr": 0.9, **options}), list(names), "cpu")

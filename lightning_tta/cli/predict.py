@@ -18,7 +18,7 @@ from lightning_tta.evaluation.inputs import stream_inputs
 from lightning_tta.evaluation.state import require_state
 from lightning_tta.methods import Method
 
-DEFAULT_METHOD = "lightning_tta.ZeroShot"
+DEFAULT_METHOD = "lightning_tta.Rehearsal"
 
 
 class _Unlabelled(OwnImages):
