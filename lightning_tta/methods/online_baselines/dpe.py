@@ -12,6 +12,7 @@ from lightning_tta.data.names import IMAGENET_SHIFTS
 from lightning_tta.linear import linear
 from lightning_tta.methods.adamw import AdamW
 from lightning_tta.methods.functional import entropy, pool
+from lightning_tta.methods.gradients import entropy_slopes
 from lightning_tta.methods.online_baselines.base import MAX_CAPACITY, OnlineBaseline
 from lightning_tta.methods.online_baselines.stores import affinity, confident, empty_store, offer, scaled, summarise
 from lightning_tta.prompts.templates import PHOTO
@@ -110,7 +111,7 @@ class DPE(OnlineBaseline):
     def gradient(self, unit: Tensor, present: Tensor, feature: Tensor) -> Tensor:
         """Of entropy + λ·InfoNCE(image → text) over the present classes, by the unit prototypes: 2 × C × D"""
         logits, votes = self.score(unit, present, feature)
-        by_logits = -logits.softmax(dim=0) * (logits.log_softmax(dim=0) + entropy(logits))
+        by_logits = entropy_slopes(logits[None])[0][0]
         gradient = torch.stack([self.scale * by_logits, self.settings.beta * votes * by_logits])[..., None] * feature
         if self.settings.alignment:
             text, image = unit
