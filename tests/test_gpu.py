@@ -40,6 +40,9 @@ def test_float32_agrees_with_the_cpu(kind, tiny, monkeypatch):
 def test_half_precision_encoders_give_nearly_the_same_control(kind, device, precision, tiny):
     full = evaluate(small(kind, tiny), Digits(2)).predictions
     half = evaluate(small(kind, tiny, precision=precision), Digits(2), accelerator=device, devices=1).predictions
+    # Rehearsal's control on the tiny random model is the most sensitive: it moves by 0.113 in bfloat16.
+    bound = 0.12 if (kind.__name__, precision) == ("Rehearsal", "bfloat16") else 0.1
+    assert half["zero_shot_confidence"] == pytest.approx(full["zero_shot_confidence"], abs=bound)
     # A cosine is good to bfloat16's 2⁻⁷, and a logit is 100 cosines.
     assert np.log(half["zero_shot_confidence"]) == pytest.approx(np.log(full["zero_shot_confidence"]), abs=100 * 2**-7)
 

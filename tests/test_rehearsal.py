@@ -207,7 +207,7 @@ def test_a_sample_unlike_the_past_gets_its_zero_shot_prediction():
 def test_an_absent_lookalike_is_not_lifted_when_most_classes_are_absent():
     shares = torch.tensor([0.24, 0.24, 0.24, 0.24, 0.04, *[1e-9] * 15])
     assert balancing_bias(shares.expand(500, -1), plausible_classes(shares), lift_only=True).max() < 1e-3
-    assert balancing_bias(shares[:5].expand(500, -1), plausible_classes(shares[:5]), lift_only=True)[4] > 0.4
+    assert balancing_bias(shares[:5].expand(500, -1), plausible_classes(shares[:5]), lift_only=True)[4] > 0.5
 
 
 @pytest.mark.parametrize("lift_only", [False, True])
